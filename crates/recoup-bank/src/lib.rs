@@ -1,0 +1,1 @@
+//! A faulty bank on loopback, for Recoup's demo and tests.

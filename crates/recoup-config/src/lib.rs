@@ -1,0 +1,1 @@
+//! Loads Recoup's YAML configuration.

@@ -1,0 +1,112 @@
+//! The one error type of every Recoup crate.
+
+use std::fmt;
+
+/// A result whose error is [`Error`] unless another is named.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong, in words for the person who must fix it.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Error(Box<Inner>);
+
+#[derive(Clone, PartialEq, Eq)]
+struct Inner {
+    kind: ErrorKind,
+    message: String,
+    setting: Vec<String>,
+}
+
+/// What a caller can do about an [`Error`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The configuration or the request is wrong. Nothing was changed.
+    Usage,
+    /// A value cannot be parsed, computed or stored in its column.
+    Invalid,
+    /// A database refused a repeated unique key.
+    Unique,
+    /// A database refused a row for NOT NULL, CHECK or a foreign key.
+    Constraint,
+    /// A deadlock, a busy database or a lost connection: the same transaction may succeed if replayed.
+    Transient,
+    /// Another process has taken over this work.
+    Replaced,
+    /// Anything else.
+    Failed,
+}
+
+impl Error {
+    /// An error of any kind.
+    pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
+        Self(Box::new(Inner { kind, message: message.to_string(), setting: Vec::new() }))
+    }
+
+    /// An error of kind [`ErrorKind::Usage`].
+    pub fn usage(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Usage, message)
+    }
+
+    /// An error of kind [`ErrorKind::Invalid`].
+    pub fn invalid(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Invalid, message)
+    }
+
+    /// An error of kind [`ErrorKind::Failed`].
+    pub fn failed(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Failed, message)
+    }
+
+    /// What a caller can do about it.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The message, without the setting's path.
+    pub fn message(&self) -> &str {
+        &self.0.message
+    }
+
+    /// The path of the setting at fault, such as `["pipelines", "payroll", "tasks"]`. Empty if there is none.
+    pub fn setting(&self) -> &[String] {
+        &self.0.setting
+    }
+
+    /// Puts `key` in front of the setting's path, as the error travels outwards.
+    #[must_use]
+    pub fn under(mut self, key: impl fmt::Display) -> Self {
+        self.0.setting.insert(0, key.to_string());
+        self
+    }
+
+    /// Puts `place` in front of the message.
+    #[must_use]
+    pub fn context(mut self, place: impl fmt::Display) -> Self {
+        self.0.message = format!("{place}: {}", self.0.message);
+        self
+    }
+
+    /// The same message with another kind.
+    #[must_use]
+    pub fn with_kind(mut self, kind: ErrorKind) -> Self {
+        self.0.kind = kind;
+        self
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !self.0.setting.is_empty() {
+            write!(f, "{}: ", self.0.setting.join("."))?;
+        }
+        f.write_str(&self.0.message)
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {self}", self.0.kind)
+    }
+}
+
+impl std::error::Error for Error {}

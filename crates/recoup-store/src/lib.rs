@@ -1,0 +1,1 @@
+//! Recoup's SQL and migrations, on SQLite and PostgreSQL.

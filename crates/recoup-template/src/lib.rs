@@ -1,0 +1,1 @@
+//! Jinja templates and expressions with exact decimals, for Recoup.

@@ -1,0 +1,1 @@
+//! An engine for batch pipelines that move money.

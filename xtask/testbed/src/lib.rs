@@ -1,0 +1,1 @@
+//! Throwaway servers for Recoup's tests and benchmarks.
