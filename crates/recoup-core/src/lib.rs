@@ -6,6 +6,7 @@ mod chunk;
 pub mod duration;
 mod error;
 mod json;
+mod named;
 mod suggest;
 mod value;
 
