@@ -5,6 +5,7 @@
 mod chunk;
 pub mod duration;
 mod error;
+pub mod graph;
 mod json;
 mod named;
 mod suggest;
