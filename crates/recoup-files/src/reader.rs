@@ -1,0 +1,190 @@
+//! Hands out the rows of the files that a pattern names, a chunk at a time.
+
+use std::{fmt, path::Path, sync::Arc};
+
+use recoup_core::{Chunk, Columns, Error, Map, Record, Result, Value};
+
+use crate::{
+    FileSpec,
+    cell::Field,
+    file::OpenFile,
+    fingerprint::Digests,
+    limits,
+    paths::{self, Input},
+    position::{Position, Trail},
+};
+
+/// Reads the files that a pattern names, in name order.
+pub struct Reader {
+    spec: Arc<FileSpec>,
+    columns: Columns,
+    fields: Vec<Field>,
+    waiting: std::vec::IntoIter<Input>,
+    current: Option<OpenFile>,
+    trail: Trail,
+    trailer: Map,
+    digests: Digests,
+    bytes: u64,
+    bytes_done: u64,
+    /// Room to reserve for a chunk's records and raw text: what the last one took.
+    room: (usize, usize),
+    failure: Option<Error>,
+}
+
+/// What is known only once every row has been read.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Finished {
+    /// The declared fields of the header and trailer records. Over several files numbers are summed, and other
+    /// values are the first file's.
+    pub trailer: Map,
+    /// Digests of the bytes that were read, for [`changed_since`](crate::changed_since).
+    pub fingerprint: String,
+}
+
+impl Reader {
+    /// Opens the file `pattern`, relative to `base`, or else the files that it matches as a glob.
+    ///
+    /// With a [`Chunk::position`], reading goes on after that chunk. The rows before are read again to check them.
+    ///
+    /// # Errors
+    /// If `spec` is not valid, no file matches, the first file has no header or leaves a convention open, or the rows
+    /// before `position` are not what they were.
+    pub fn open(spec: &FileSpec, base: &Path, pattern: &str, position: Option<&str>) -> Result<Self> {
+        spec.validate()?;
+        let inputs = paths::matching(base, pattern)?;
+        if inputs.is_empty() {
+            return Err(paths::no_match(base, pattern));
+        }
+        let mut reader = Self {
+            spec: Arc::new(spec.clone()),
+            columns: spec.names(),
+            fields: spec.columns.iter().map(Field::new).collect::<Result<_>>()?,
+            bytes: inputs.iter().filter_map(|input| input.path.metadata().ok()).map(|found| found.len()).sum(),
+            waiting: inputs.into_iter(),
+            current: None,
+            trail: Trail::default(),
+            trailer: Map::new(),
+            digests: Digests::new(),
+            bytes_done: 0,
+            room: (0, 0),
+            failure: None,
+        };
+        reader.open_next()?;
+        if let Some(position) = position {
+            reader.pass_over(position.parse()?, pattern)?;
+        }
+        Ok(reader)
+    }
+
+    /// The next rows: at least one, at most `max_rows`, and all from one file. `None` after the last.
+    ///
+    /// A cell that cannot be read makes its record `invalid`, and is no error.
+    ///
+    /// # Errors
+    /// If the file's structure, encoding or currencies are at fault. Every later call gives the same error.
+    pub fn next_chunk(&mut self, max_rows: usize) -> Result<Option<Chunk>> {
+        if let Some(failure) = &self.failure {
+            return Err(failure.clone());
+        }
+        self.fill(max_rows.max(1)).inspect_err(|error| self.failure = Some(error.clone()))
+    }
+
+    /// Ends the reading, after the last chunk.
+    ///
+    /// # Errors
+    /// If rows are left, or reading has failed.
+    pub fn finish(mut self) -> Result<Finished> {
+        if let Some(chunk) = self.next_chunk(1)? {
+            return Err(Error::failed(format!("{}: the file has not been read to its end", chunk.origin)));
+        }
+        let fingerprint = serde_json::to_string(&self.digests).map_err(Error::failed)?;
+        Ok(Finished { trailer: self.trailer, fingerprint })
+    }
+
+    fn fill(&mut self, max_rows: usize) -> Result<Option<Chunk>> {
+        let mut records: Vec<Record> = Vec::with_capacity(self.room.0.min(max_rows));
+        let mut raw = String::with_capacity(self.room.1);
+        while let Some(file) = &mut self.current {
+            while records.len() < max_rows && raw.len() < limits::CHUNK_BYTES {
+                let Some(mut record) = file.next_record(&mut self.fields)? else { break };
+                if file.rows() == 1 {
+                    self.trail.add_text(file.heading());
+                }
+                self.trail.add_row(file.raw(), &record);
+                record.raw = raw.len()..raw.len() + file.raw().len();
+                raw.push_str(file.raw());
+                records.push(record);
+            }
+            if !records.is_empty() {
+                self.room = (records.len(), raw.len() + raw.len() / 8);
+                let permille = ((self.bytes_done + file.bytes_read()) * 1000).checked_div(self.bytes);
+                return Ok(Some(Chunk {
+                    origin: file.name().to_owned(),
+                    columns: self.columns.clone(),
+                    records,
+                    raw,
+                    position: self.trail.position().to_string(),
+                    permille: permille.map(|permille| permille.min(1000) as u16),
+                }));
+            }
+            self.close_current()?;
+            self.open_next()?;
+        }
+        Ok(None)
+    }
+
+    fn open_next(&mut self) -> Result<()> {
+        let open = |input| OpenFile::open(self.spec.clone(), input, &mut self.fields);
+        self.current = self.waiting.next().map(open).transpose()?;
+        Ok(())
+    }
+
+    fn close_current(&mut self) -> Result<()> {
+        let Some(file) = self.current.take() else { return Ok(()) };
+        self.bytes_done += file.bytes_read();
+        self.digests.insert(file.name().to_owned(), file.digest());
+        for (name, value) in file.controls() {
+            let too_large = || Error::failed(format!("{}: the trailers' sum of `{name}` is too large", file.name()));
+            match (self.trailer.entry(name.clone()).or_default(), value) {
+                (Value::Int(sum), Value::Int(more)) => *sum = sum.checked_add(*more).ok_or_else(too_large)?,
+                (Value::Decimal(sum), Value::Decimal(more)) => *sum = sum.checked_add(*more).ok_or_else(too_large)?,
+                (first @ Value::Null, _) => *first = value.clone(),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads the rows before `stored` again. That checks them, and restores the currencies, sums and digests.
+    fn pass_over(&mut self, stored: Position, pattern: &str) -> Result<()> {
+        let rows = stored.rows;
+        let mut last = String::new();
+        while self.trail.rows() < rows {
+            let Some(chunk) = self.fill((rows - self.trail.rows()).min(1000) as usize)? else {
+                return Err(Error::failed(format!(
+                    "{pattern}: the input has changed: {rows} rows are already committed, and it now has only {}; \
+                     restore them to resume",
+                    self.trail.rows()
+                )));
+            };
+            last = format!("line {} of {}", chunk.records.last().map_or(0, |record| record.line), chunk.origin);
+        }
+        let now = self.trail.position();
+        let cause = if now.text != stored.text {
+            "have changed; restore them and the header to resume, and repair only later rows"
+        } else if now.meaning != stored.meaning {
+            "would now be read under another convention; to resume, put the columns' settings back, or set \
+             `decimal_mark` or `date_order` to what those rows were read with"
+        } else {
+            return Ok(());
+        };
+        Err(Error::failed(format!("{pattern}: the {rows} rows already committed (up to {last}) {cause}")))
+    }
+}
+
+impl fmt::Debug for Reader {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let file = self.current.as_ref().map(OpenFile::name);
+        f.debug_struct("Reader").field("file", &file).field("rows", &self.trail.rows()).finish_non_exhaustive()
+    }
+}
