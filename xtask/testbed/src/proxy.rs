@@ -1,0 +1,194 @@
+//! A proxy that cuts a PostgreSQL connection at a chosen message.
+
+use std::collections::HashMap;
+use std::io::{self, BufReader, Read, Write};
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::thread;
+
+/// The tags of Parse, Bind, Describe, Execute, Close and CopyData: a client sends more before it awaits a reply.
+const MORE_FOLLOWS: &[u8] = b"PBDECd";
+
+/// A plain-text proxy on 127.0.0.1 in front of PostgreSQL. Dropping it closes its connections.
+///
+/// A cut happens once, at the `nth` (from 1) client message that contains the needle, counted over all connections
+/// from the call. The text of a prepared statement is sent only when it is prepared: to cut where one is executed,
+/// look for one of its parameters.
+#[derive(Debug)]
+pub struct Proxy {
+    url: String,
+    address: SocketAddr,
+    shared: Arc<Shared>,
+}
+
+#[derive(Debug, Default)]
+struct Shared(Mutex<State>);
+
+#[derive(Debug, Default)]
+struct State {
+    traps: Vec<Trap>,
+    cuts: usize,
+    clients: HashMap<usize, Arc<TcpStream>>,
+    closed: bool,
+}
+
+#[derive(Debug)]
+struct Trap {
+    needle: Vec<u8>,
+    matches_left: usize,
+    cut: Cut,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Cut {
+    Before,
+    After,
+}
+
+impl Proxy {
+    /// Starts a proxy for a URL such as `postgres://user@127.0.0.1:5432/name`.
+    pub fn start(url: &str) -> Self {
+        let authority = url.split(['/', '?']).nth(2).unwrap_or_default();
+        let server = authority.rsplit('@').next().unwrap_or_default();
+        let target: SocketAddr = server.parse().expect("the URL gives the server's IP address and port");
+        let listener = TcpListener::bind("127.0.0.1:0").expect("a free port on 127.0.0.1");
+        let address = listener.local_addr().expect("a listener has an address");
+        let joint = if url.contains('?') { '&' } else { '?' };
+        let url = format!("{}{joint}sslmode=disable", url.replacen(server, &address.to_string(), 1));
+        let shared = Arc::new(Shared::default());
+        let proxy = Self { url, address, shared: shared.clone() };
+        thread::spawn(move || accept(&listener, target, &shared));
+        proxy
+    }
+
+    /// The URL of the same database through the proxy.
+    pub fn url(&self) -> String {
+        self.url.clone()
+    }
+
+    /// Lets the server finish acting on the message, then closes the connection without passing on the reply.
+    pub fn cut_after(&self, needle: &[u8], nth: usize) {
+        self.set_trap(needle, nth, Cut::After);
+    }
+
+    /// Closes the connection, and the server never sees the message.
+    pub fn cut_before(&self, needle: &[u8], nth: usize) {
+        self.set_trap(needle, nth, Cut::Before);
+    }
+
+    /// How many connections have been cut.
+    pub fn cuts(&self) -> usize {
+        self.shared.lock().cuts
+    }
+
+    fn set_trap(&self, needle: &[u8], nth: usize, cut: Cut) {
+        assert!(nth > 0 && !needle.is_empty(), "a cut needs a needle, and `nth` counts from 1");
+        self.shared.lock().traps.push(Trap { needle: needle.to_vec(), matches_left: nth, cut });
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        let mut state = self.shared.lock();
+        state.closed = true;
+        for client in state.clients.values() {
+            let _ = client.shutdown(Shutdown::Both);
+        }
+        drop(state);
+        // Wakes the thread that accepts, so that it sees `closed`.
+        let _ = TcpStream::connect(self.address);
+    }
+}
+
+impl Shared {
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.0.lock().expect("nothing panics under the lock")
+    }
+
+    /// Counts `message` against every trap, and gives the cut of one that it springs.
+    fn spring(&self, message: &[u8]) -> Option<Cut> {
+        let mut state = self.lock();
+        let mut sprung = None;
+        state.traps.retain_mut(|trap| {
+            trap.matches_left -= usize::from(message.windows(trap.needle.len()).any(|bytes| bytes == trap.needle));
+            if trap.matches_left == 0 {
+                sprung = Some(trap.cut);
+            }
+            trap.matches_left > 0
+        });
+        state.cuts += usize::from(sprung.is_some());
+        sprung
+    }
+}
+
+fn accept(listener: &TcpListener, target: SocketAddr, shared: &Arc<Shared>) {
+    for (id, client) in listener.incoming().flatten().map(Arc::new).enumerate() {
+        let mut state = shared.lock();
+        if state.closed {
+            return;
+        }
+        state.clients.insert(id, client.clone());
+        let shared = shared.clone();
+        thread::spawn(move || {
+            // Whatever fails, the client sees its connection close.
+            let _ = relay(&client, target, &shared);
+            shared.lock().clients.remove(&id);
+        });
+    }
+}
+
+fn relay(client: &TcpStream, target: SocketAddr, shared: &Shared) -> io::Result<()> {
+    let server = TcpStream::connect(target)?;
+    server.set_nodelay(true)?;
+    client.set_nodelay(true)?;
+    let muted = AtomicBool::new(false);
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            let _ = forward_replies(&server, client, &muted);
+            client.shutdown(Shutdown::Both)
+        });
+        let _ = forward_requests(client, &server, shared, &muted);
+        // The server acts on all that it was sent before it meets the end of input and hangs up. Only then does the
+        // client's connection close.
+        server.shutdown(Shutdown::Write)
+    })
+}
+
+fn forward_requests(client: &TcpStream, mut server: &TcpStream, shared: &Shared, muted: &AtomicBool) -> io::Result<()> {
+    let mut client = BufReader::new(client);
+    // Only the startup message has no tag.
+    server.write_all(&read_message(&mut client, 0)?)?;
+    let mut cut = None;
+    loop {
+        let message = read_message(&mut client, 1)?;
+        cut = cut.or_else(|| shared.spring(&message));
+        if cut == Some(Cut::Before) {
+            return Ok(());
+        }
+        muted.store(cut.is_some(), Ordering::SeqCst);
+        server.write_all(&message)?;
+        if cut.is_some() && !MORE_FOLLOWS.contains(&message[0]) {
+            return Ok(());
+        }
+    }
+}
+
+fn forward_replies(mut server: &TcpStream, mut client: &TcpStream, muted: &AtomicBool) -> io::Result<()> {
+    let mut buffer = [0; 16 * 1024];
+    while let length @ 1.. = server.read(&mut buffer)? {
+        if !muted.load(Ordering::SeqCst) {
+            client.write_all(&buffer[..length])?;
+        }
+    }
+    Ok(())
+}
+
+/// Reads a tag, a length that counts itself, and a body.
+fn read_message(client: &mut impl Read, tag_length: usize) -> io::Result<Vec<u8>> {
+    let mut message = vec![0; tag_length + 4];
+    client.read_exact(&mut message)?;
+    let length = message[tag_length..].iter().fold(0, |length, &byte| length << 8 | u64::from(byte));
+    client.take(length.saturating_sub(4)).read_to_end(&mut message)?;
+    Ok(message)
+}
