@@ -1,1 +1,28 @@
-fn main() {}
+//! Development commands, run as `cargo xtask COMMAND`.
+
+mod command;
+mod install;
+mod test;
+
+use std::process::ExitCode;
+
+const USAGE: &str = "\
+usage: cargo xtask COMMAND
+
+  test [ARGS]   install PostgreSQL if there is none, then run every test; ARGS go to `cargo test`";
+
+fn main() -> ExitCode {
+    let mut args = std::env::args_os().skip(1);
+    let result = match args.next().as_ref().and_then(|command| command.to_str()) {
+        Some("test") => test::run(args),
+        _ => {
+            eprintln!("{USAGE}");
+            return ExitCode::from(2);
+        }
+    };
+    if let Err(error) = result {
+        eprintln!("error: {error}");
+        return ExitCode::FAILURE;
+    }
+    ExitCode::SUCCESS
+}

@@ -1,0 +1,93 @@
+//! Installing PostgreSQL for the tests.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use testbed::{OLDEST_POSTGRES, POSTGRES_BIN_VARIABLE, find_postgres, install_dir, is_root};
+
+use crate::command::{Result, read, run};
+
+const INSTALL: [&str; 4] = ["install", "--yes", "--no-install-recommends", "postgresql"];
+
+/// Makes sure that [`find_postgres`] finds a server.
+pub(crate) fn ensure_postgres() -> Result {
+    match find_postgres() {
+        Ok(_) => return Ok(()),
+        Err(problem) if env::var_os(POSTGRES_BIN_VARIABLE).is_some() => return Err(problem.into()),
+        Err(_) => eprintln!("Installing PostgreSQL for the tests"),
+    }
+    let advice =
+        format!("install PostgreSQL {OLDEST_POSTGRES} or later, and name its bin folder in {POSTGRES_BIN_VARIABLE}");
+    let conda = ["micromamba", "mamba", "conda"].into_iter().find(|program| is_on_path(program));
+    let installed = match (is_on_path("apt-get"), conda) {
+        (true, _) if is_root() => install_debian(),
+        (_, Some(conda)) => install_conda_forge(conda, &emptied(install_dir())?),
+        (true, None) => unpack_debian(&emptied(install_dir())?),
+        (false, None) => Err("found no apt-get, micromamba, mamba or conda".into()),
+    };
+    installed.map_err(|error| format!("{error}; {advice}"))?;
+    find_postgres().map(drop).map_err(|_| format!("the package is too old or does not run; {advice}").into())
+}
+
+fn install_debian() -> Result {
+    run(Command::new("apt-get").arg("update"))?;
+    run(Command::new("apt-get").args(INSTALL).env("DEBIAN_FRONTEND", "noninteractive"))
+}
+
+fn install_conda_forge(conda: &str, prefix: &Path) -> Result {
+    let mut create = Command::new(conda);
+    create.args(["create", "--yes", "--override-channels", "--channel", "conda-forge", "--prefix"]).arg(prefix);
+    run(create.arg(format!("postgresql>={OLDEST_POSTGRES}")))
+}
+
+/// Unpacks Debian's package, and those it needs that the system lacks, which takes no root.
+fn unpack_debian(prefix: &Path) -> Result {
+    let (apt, debs, root) = (prefix.join("apt"), prefix.join("debs"), prefix.join("root"));
+    for folder in [&apt.join("partial"), &debs, &prefix.join("bin")] {
+        fs::create_dir_all(folder)?;
+    }
+    // The system's package lists may be stale or absent, and only root can update them.
+    let apt_get = || {
+        let mut apt_get = Command::new("apt-get");
+        apt_get.args(["Dir::State::Lists", "Dir::Cache"].map(|option| format!("-o{option}={}", apt.display())));
+        apt_get
+    };
+    run(apt_get().arg("update"))?;
+    let plan = read(apt_get().arg("--simulate").args(INSTALL))?;
+    let packages = plan.lines().filter_map(|line| line.strip_prefix("Inst ")?.split(' ').next());
+    run(apt_get().arg("download").args(packages).current_dir(&debs))?;
+    for deb in entries(&debs)? {
+        run(Command::new("dpkg").arg("-x").arg(deb).arg(&root))?;
+    }
+    fs::remove_dir_all(apt)?;
+    fs::remove_dir_all(debs)?;
+
+    // The programs do not look for their libraries here, so each is started through a script that tells them.
+    for version in entries(&root.join("usr/lib/postgresql"))? {
+        for program in entries(&version.join("bin"))? {
+            let launcher = prefix.join("bin").join(program.strip_prefix(version.join("bin"))?);
+            fs::write(&launcher, include_str!("launcher.sh"))?;
+            fs::set_permissions(&launcher, fs::Permissions::from_mode(0o755))?;
+        }
+    }
+    Ok(())
+}
+
+fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
+    let entries = fs::read_dir(folder).map_err(|error| format!("cannot list {}: {error}", folder.display()))?;
+    entries.map(|entry| Ok(entry?.path())).collect()
+}
+
+/// Clears away what an interrupted installation left.
+fn emptied(folder: PathBuf) -> Result<PathBuf> {
+    if folder.exists() {
+        fs::remove_dir_all(&folder)?;
+    }
+    Ok(folder)
+}
+
+fn is_on_path(program: &str) -> bool {
+    env::split_paths(&env::var_os("PATH").unwrap_or_default()).any(|folder| folder.join(program).is_file())
+}

@@ -1,0 +1,23 @@
+//! `cargo xtask test`: the whole test suite, with the server that it needs.
+
+use std::ffi::OsString;
+use std::process::Command;
+
+use crate::command::{self, Result};
+use crate::install;
+
+pub(crate) fn run(args: impl Iterator<Item = OsString>) -> Result {
+    install::ensure_postgres()?;
+    let args: Vec<_> = args.collect();
+    let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    cargo.args(["test", "--locked"]);
+    if !args.iter().take_while(|arg| *arg != "--").any(chooses_packages) {
+        cargo.arg("--workspace");
+    }
+    command::run(cargo.args(args))
+}
+
+/// Cargo ignores `-p` beside `--workspace`, and refuses `--workspace` twice.
+fn chooses_packages(arg: &OsString) -> bool {
+    ["-p", "--package", "--workspace"].iter().any(|flag| arg.as_encoded_bytes().starts_with(flag.as_bytes()))
+}
