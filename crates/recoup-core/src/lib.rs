@@ -2,14 +2,21 @@
 //!
 //! Nothing here does I/O, reads a clock or knows SQL: `now` is an argument, and effects are return values.
 
+pub mod breaker;
 mod chunk;
+pub mod delivery;
 pub mod duration;
 mod error;
+pub mod gate;
 pub mod graph;
 mod json;
 mod named;
+pub mod retry;
+pub mod skip;
 mod suggest;
+pub mod tally;
 mod value;
+pub mod window;
 
 pub use chunk::{Chunk, Columns, Record, Row};
 pub use compact_str::CompactString as Text;
