@@ -1,1 +1,37 @@
-//! Recoup's SQL and migrations, on SQLite and PostgreSQL.
+//! All of Recoup's SQL and migrations, as set-at-a-time operations on a transaction. No policy.
+//!
+//! [`Database`] opens a [`Tx`], and each other module adds the operations on its own tables to `Tx`. SQL is written
+//! once; what differs between SQLite and PostgreSQL is in `driver` and `user`.
+
+mod audit;
+mod batches;
+mod destinations;
+mod driver;
+mod events;
+mod incidents;
+mod items;
+mod leases;
+mod migrate;
+mod receipts;
+mod runs;
+mod step;
+mod user;
+
+pub use audit::AuditEntry;
+pub use batches::{Checkpoint, Skip, SkipFilter};
+pub use destinations::DestinationOrders;
+pub use driver::{Database, Tx};
+pub use events::{Backlog, Event, EventChange, NewEvent, Queue, Topics};
+pub use incidents::Incident;
+pub use items::{Attempt, Item, ItemFilter, ItemSums, KeyRule, KnownKey, NewItem, OpenItems, Release, Submission, Sum};
+pub use leases::{Lease, Node};
+pub use migrate::FORMAT_VERSION;
+pub use receipts::Receipt;
+pub use runs::{Run, RunFilter, Task, TaskId};
+pub use step::Step;
+pub use user::{Cursor, Statement, Table};
+
+/// The stored form of one of Recoup's own types.
+pub fn to_json(value: &impl serde::Serialize) -> String {
+    serde_json::to_string(value).expect("stored types have only text as map keys")
+}

@@ -1,0 +1,254 @@
+-- Times are microseconds since 1970, except in the two queues that other programs read.
+-- Words in braces are filled in by each driver.
+
+create table recoup_node (
+    id {id},
+    host text not null,
+    pid bigint not null,
+    alive_until bigint not null
+);
+
+-- The right to drive one run or one destination. Every change of owner raises the epoch.
+create table recoup_lease (
+    id {id},
+    name text not null unique,
+    node bigint,
+    epoch bigint not null
+);
+
+-- One row for each recent transaction, so that a commit whose reply was lost can be looked up.
+create table recoup_commit (
+    node bigint not null,
+    step bigint not null,
+    primary key (node, step)
+){compact};
+
+create table recoup_run (
+    id text not null primary key,
+    pipeline text not null,
+    state text not null,
+    logical_time bigint not null,
+    date text not null,
+    interval_start bigint not null,
+    interval_end bigint not null,
+    params text not null,
+    cancel_requested bigint not null default 0,
+    error text,
+    started_at bigint not null,
+    ended_at bigint
+);
+create index recoup_run_recent on recoup_run (started_at);
+create index recoup_run_unfinished on recoup_run (pipeline) where state <> 'success' and state <> 'cancelled';
+
+create table recoup_task (
+    run_id text not null,
+    name text not null,
+    position bigint not null,
+    state text not null,
+    attempts bigint not null,
+    failures bigint not null,
+    crashes bigint not null,
+    due_at bigint,
+    started_at bigint,
+    ended_at bigint,
+    error text,
+    outputs text,
+    primary key (run_id, name)
+){compact};
+
+create table recoup_task_log (
+    run_id text not null,
+    task text not null,
+    attempt bigint not null,
+    log text not null,
+    primary key (run_id, task, attempt)
+);
+
+create table recoup_checkpoint (
+    run_id text not null,
+    task text not null,
+    generation bigint not null,
+    chunks bigint not null,
+    progress text,
+    primary key (run_id, task)
+){compact};
+
+create table recoup_skip (
+    run_id text not null,
+    task text not null,
+    row_number bigint not null,
+    origin text not null,
+    line bigint not null,
+    class text not null,
+    cause text not null,
+    raw text not null,
+    primary key (run_id, task, row_number)
+);
+
+-- Items of a batch that is not read to its end yet. They reserve nothing.
+create table recoup_staged_item (
+    run_id text not null,
+    task text not null,
+    item_key text not null,
+    row_number bigint not null,
+    digest text not null,
+    idempotency_key text not null,
+    body text not null,
+    row_values text not null,
+    amount text,
+    primary key (run_id, task, item_key)
+);
+
+-- What the items released together have in common, frozen.
+create table recoup_release (
+    id {id},
+    run_id text not null,
+    task text not null,
+    terms text not null
+);
+
+-- How each task last made its keys, so that an edit cannot pay a row again unnoticed.
+create table recoup_key_rule (
+    pipeline text not null,
+    task text not null,
+    destination text not null,
+    template text not null,
+    primary key (pipeline, task)
+);
+
+-- Item ids are handed out in blocks. Its lock also keeps two releases from racing for a key.
+create table recoup_item_counter (last_id bigint not null);
+insert into recoup_item_counter values (0);
+
+-- An item with no row in recoup_open_item is closed: delivered, unless closed_as says otherwise.
+create table recoup_item (
+    id {bigint} primary key,
+    destination text not null,
+    item_key text not null,
+    digest text,
+    idempotency_key text not null,
+    body text not null,
+    row_values text not null,
+    amount text,
+    release_id bigint,
+    outcome_topic text,
+    closed_as text,
+    created_at bigint not null,
+    unique (destination, item_key)
+);
+create index recoup_item_withdrawn on recoup_item (id) where closed_as = 'withdrawn';
+
+-- Narrow and free of history, so that claiming costs the same however much was paid before.
+create table recoup_open_item (
+    id {bigint} primary key,
+    destination text not null,
+    state text not null,
+    due_at bigint,
+    version bigint not null default 0,
+    withdraw bigint not null default 0,
+    cause text,
+    progress text,
+    last_error text,
+    response text
+);
+create index recoup_open_item_due on recoup_open_item (destination, due_at, id);
+
+-- The items that a task waits for: its own in one range, and one range for each that it links to.
+create table recoup_item_range (
+    run_id text not null,
+    task text not null,
+    first_id bigint not null,
+    last_id bigint not null,
+    linked bigint not null,
+    primary key (run_id, task, first_id)
+){compact};
+
+create table recoup_item_attempt (
+    item_id bigint not null,
+    at bigint not null,
+    action text not null,
+    outcome text not null,
+    reply text not null
+);
+create index recoup_item_attempt_item on recoup_item_attempt (item_id);
+
+-- Other programs insert here to have an item sent.
+create table recoup_submit (
+    id {id},
+    destination text not null,
+    item_key text not null check (length(item_key) between 1 and 500),
+    body text not null,
+    amount text,
+    outcome_topic text
+);
+create index recoup_submit_destination on recoup_submit (destination, id);
+
+create table recoup_destination (
+    name text not null primary key,
+    paused bigint not null default 0,
+    restored_at bigint
+);
+
+-- Other programs insert here to have an event published.
+create table recoup_outbox (
+    id {id},
+    event_id {uuid} not null default ({new_uuid}),
+    topic text not null,
+    partition_key text check (length(partition_key) <= 500),
+    payload text not null,
+    headers text,
+    status text not null default 'init',
+    attempts bigint not null default 0,
+    last_error text,
+    created_at {instant} not null default ({current_instant}),
+    sent_at {instant},
+    run_id text,
+    held bigint not null default 0,
+    failures bigint not null default 0,
+    due_at bigint
+);
+create index recoup_outbox_ready on recoup_outbox (id) where status = 'init' and held = 0;
+create index recoup_outbox_held on recoup_outbox (partition_key) where held = 1;
+create index recoup_outbox_blocking on recoup_outbox (partition_key) where status in ('send_fail', 'critical');
+
+-- The same queue for alerts. The topic is the destination's name.
+create table recoup_alert (
+    id {id},
+    event_id {uuid} not null default ({new_uuid}),
+    topic text not null,
+    partition_key text,
+    payload text not null,
+    headers text,
+    status text not null default 'init',
+    attempts bigint not null default 0,
+    last_error text,
+    created_at {instant} not null default ({current_instant}),
+    sent_at {instant},
+    run_id text,
+    held bigint not null default 0,
+    failures bigint not null default 0,
+    due_at bigint
+);
+create index recoup_alert_ready on recoup_alert (id) where status = 'init' and held = 0;
+create index recoup_alert_held on recoup_alert (partition_key) where held = 1;
+create index recoup_alert_blocking on recoup_alert (partition_key) where status in ('send_fail', 'critical');
+
+create table recoup_incident (
+    id {id},
+    cause text not null,
+    summary text not null,
+    occurrences bigint not null,
+    opened_at bigint not null,
+    notified_at bigint,
+    resolved_at bigint
+);
+create unique index recoup_incident_open on recoup_incident (cause) where resolved_at is null;
+
+create table recoup_audit (
+    id {id},
+    at bigint not null,
+    operator text not null,
+    command text not null,
+    target text not null,
+    why text not null
+);

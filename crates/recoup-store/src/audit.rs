@@ -1,0 +1,49 @@
+//! Who did what, and why.
+
+use jiff::Timestamp;
+use recoup_core::Result;
+use serde::Serialize;
+
+use crate::{
+    Tx,
+    driver::{Arg, Record, args},
+};
+
+/// One operator command.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct AuditEntry {
+    /// When.
+    pub at: Timestamp,
+    /// Who.
+    pub operator: String,
+    /// What, such as `items retry`.
+    pub command: String,
+    /// On what.
+    pub target: String,
+    /// The reason given.
+    pub why: String,
+}
+
+impl Tx {
+    /// Adds to the audit trail.
+    pub async fn audit(&mut self, entry: &AuditEntry) -> Result<()> {
+        let sql = "insert into recoup_audit (at, operator, command, target, why) values ($1, $2, $3, $4, $5)";
+        let [operator, target, why] = [&entry.operator, &entry.target, &entry.why].map(|text| Arg::note(&**text));
+        self.execute(sql, &args![entry.at, operator, &entry.command, target, why]).await.map(drop)
+    }
+
+    /// The last `limit` entries, newest first.
+    pub async fn audit_trail(&mut self, limit: usize) -> Result<Vec<AuditEntry>> {
+        let sql = "select at, operator, command, target, why from recoup_audit order by id desc limit $1";
+        let read = |row: &Record| {
+            Ok(AuditEntry {
+                at: row.time(0)?,
+                operator: row.text(1)?,
+                command: row.text(2)?,
+                target: row.text(3)?,
+                why: row.text(4)?,
+            })
+        };
+        self.query(sql, &args![limit]).await?.iter().map(read).collect()
+    }
+}

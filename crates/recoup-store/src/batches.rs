@@ -1,0 +1,139 @@
+//! How far each batch has come, and the rows that it skipped.
+
+use recoup_core::{Error, ErrorKind, Result, skip::SkipClass};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    TaskId, Tx,
+    driver::{Arg, Filter, Record, Rows, args},
+};
+
+/// What a batch has committed.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Checkpoint {
+    /// Rises each time the batch starts again from its first row.
+    pub generation: i64,
+    /// Chunks committed in this generation.
+    pub chunks: i64,
+    /// The engine's own record of position and counts.
+    pub progress: Option<String>,
+}
+
+/// A row that a batch left out.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Skip {
+    /// The run's id.
+    pub run: String,
+    /// The task's name.
+    pub task: String,
+    /// The row's number among all that the batch read, from 1.
+    pub row: u64,
+    /// The file or other source.
+    pub file: String,
+    /// The line in that file.
+    pub line: u64,
+    /// The kind of reason.
+    pub class: SkipClass,
+    /// The reason.
+    pub cause: String,
+    /// The row as the source had it.
+    pub raw: String,
+}
+
+/// Which skips of a run to list.
+#[derive(Debug, Clone, Default)]
+pub struct SkipFilter {
+    /// The run's id.
+    pub run: String,
+    /// Of this task.
+    pub task: Option<String>,
+    /// Of any of these classes.
+    pub classes: Vec<SkipClass>,
+    /// After this task and row, to fetch the next page.
+    pub after: Option<(String, u64)>,
+    /// At most so many.
+    pub limit: Option<usize>,
+}
+
+impl Tx {
+    /// The checkpoints of a run, by task.
+    pub async fn checkpoints(&mut self, run: &str) -> Result<Vec<(String, Checkpoint)>> {
+        let sql = "select generation, chunks, progress, task from recoup_checkpoint where run_id = $1";
+        self.query(sql, &args![run]).await?.iter().map(|row| Ok((row.text(3)?, read_checkpoint(row)?))).collect()
+    }
+
+    /// A task's checkpoint, which is created if it has none.
+    pub async fn open_checkpoint(&mut self, id: TaskId<'_>) -> Result<Checkpoint> {
+        let sql = "insert into recoup_checkpoint values ($1, $2, 0, 0, null)
+            on conflict (run_id, task) do update set chunks = recoup_checkpoint.chunks
+            returning generation, chunks, progress";
+        read_checkpoint(&self.query_one(sql, &args![id.run, id.task]).await?)
+    }
+
+    /// Stores `next`, if the stored checkpoint is the one just before it.
+    pub async fn advance_checkpoint(&mut self, id: TaskId<'_>, next: &Checkpoint) -> Result<()> {
+        let sql = "update recoup_checkpoint set chunks = $4, progress = $5
+            where run_id = $1 and task = $2 and generation = $3 and chunks = $4 - 1";
+        swapped(self.execute(sql, &args![id.run, id.task, next.generation, next.chunks, next.progress.as_ref()]).await?)
+    }
+
+    /// Makes a batch start again from its first row. Rows that it wrote and items that it released stay.
+    pub async fn restart_batch(&mut self, id: TaskId<'_>) -> Result<()> {
+        for sql in [
+            "update recoup_checkpoint set generation = generation + 1, chunks = 0, progress = null",
+            "delete from recoup_skip",
+            "delete from recoup_staged_item",
+        ] {
+            self.execute(&format!("{sql} where run_id = $1 and task = $2"), &args![id.run, id.task]).await?;
+        }
+        Ok(())
+    }
+
+    /// Stores skipped rows.
+    pub async fn add_skips(&mut self, skips: &[Skip]) -> Result<()> {
+        let rows = skips.iter().map(|skip| {
+            let (cause, raw) = (Arg::note(&*skip.cause), Arg::note(&*skip.raw));
+            args![&skip.run, &skip.task, skip.row, &skip.file, skip.line, skip.class.as_str(), cause, raw]
+        });
+        let rows = Rows::new("run_id, task, row_number, origin, line, class, cause, raw", rows);
+        self.with_rows(&rows, "insert into recoup_skip select * from v").await.map(drop)
+    }
+
+    /// The skips that match, by task and row.
+    pub async fn skips(&mut self, wanted: &SkipFilter) -> Result<Vec<Skip>> {
+        let mut filter = Filter::default();
+        filter.and_some("run_id =", Some(&wanted.run));
+        filter.and_some("task =", wanted.task.as_ref());
+        filter.and_any("class", wanted.classes.iter().map(|class| class.as_str()));
+        if let Some((task, row)) = &wanted.after {
+            let after = format!("(task, row_number) > ({}, {})", filter.bind(task), filter.bind(*row));
+            filter.and(after);
+        }
+        let limit = filter.bind(wanted.limit.unwrap_or(usize::MAX));
+        let sql = format!("select * from recoup_skip where {} order by task, row_number limit {limit}", filter.sql());
+        let read = |row: &Record| {
+            Ok(Skip {
+                run: row.text(0)?,
+                task: row.text(1)?,
+                row: row.int(2)?,
+                file: row.text(3)?,
+                line: row.int(4)?,
+                class: row.parse(5)?,
+                cause: row.text(6)?,
+                raw: row.text(7)?,
+            })
+        };
+        self.query(&sql, &filter.args).await?.iter().map(read).collect()
+    }
+}
+
+pub(crate) fn read_checkpoint(row: &Record) -> Result<Checkpoint> {
+    Ok(Checkpoint { generation: row.int(0)?, chunks: row.int(1)?, progress: row.maybe_text(2)? })
+}
+
+pub(crate) fn swapped(rows_changed: u64) -> Result<()> {
+    match rows_changed {
+        1 => Ok(()),
+        _ => Err(Error::new(ErrorKind::Replaced, "the task's checkpoint has moved on")),
+    }
+}

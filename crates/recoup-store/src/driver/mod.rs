@@ -1,0 +1,264 @@
+//! Connections and transactions, the same on SQLite and PostgreSQL.
+
+mod args;
+pub(crate) mod postgres;
+mod record;
+pub(crate) mod sqlite;
+
+use std::{path::Path, sync::Arc, time::Duration};
+
+pub(crate) use args::{Arg, Filter, Rows, args};
+use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
+pub(crate) use record::Record;
+use recoup_core::{Error, ErrorKind, Result};
+use sqlx::{AssertSqlSafe, Executor};
+
+/// A pool of connections to one database.
+#[derive(Clone)]
+pub struct Database {
+    pub(crate) pool: Pool,
+    name: Arc<str>,
+}
+
+#[derive(Clone)]
+pub(crate) enum Pool {
+    Sqlite(sqlite::Pool),
+    Postgres(postgres::Pool),
+}
+
+/// A connection, in a transaction unless it came from [`Database::read`]. Dropping it rolls back.
+pub struct Tx {
+    pub(crate) connection: Connection,
+    open: bool,
+}
+
+pub(crate) enum Connection {
+    Sqlite(sqlite::Connection),
+    Postgres(postgres::Connection),
+}
+
+/// The words that differ between databases.
+pub(crate) struct Dialect {
+    /// The database's clock, in microseconds.
+    pub now: &'static str,
+    pub for_update: &'static str,
+    pub for_share: &'static str,
+    pub skip_locked: &'static str,
+    /// Null-safe equality.
+    pub same_as: &'static str,
+    /// A case-sensitive match, and the pattern for it from one in which `*` stands for any text.
+    pub matches: (&'static str, fn(&str) -> String),
+    /// Placeholders in migrations.
+    pub schema: &'static [(&'static str, &'static str)],
+}
+
+impl Database {
+    /// Checks a URL without connecting: `sqlite:PATH` or `postgres://…`.
+    ///
+    /// # Errors
+    /// If it is neither. The message never holds the URL, which may hold a password.
+    pub fn check_url(url: &str) -> Result<()> {
+        match sqlite::path(url) {
+            Some(path) => sqlite::check(path),
+            None => postgres::options(url).map(drop),
+        }
+    }
+
+    /// Connects. An SQLite path is relative to `base`, and its file is created if it is missing.
+    ///
+    /// PostgreSQL ends a transaction of ours that stays idle for `idle_limit`, so a frozen process loses its locks.
+    ///
+    /// # Errors
+    /// If the database cannot be reached.
+    pub async fn connect(url: &str, base: &Path, connections: u32, idle_limit: Duration) -> Result<Self> {
+        Self::check_url(url)?;
+        let (name, pool) = if let Some(path) = sqlite::path(url) {
+            let path = base.join(path);
+            (format!("SQLite at {}", path.display()), sqlite::Pool::open(&path, connections).await.map(Pool::Sqlite))
+        } else {
+            let options = postgres::options(url)?;
+            let name = postgres::describe(&options);
+            (name, postgres::Pool::open(options, connections, idle_limit).await.map(Pool::Postgres))
+        };
+        let pool = pool.map_err(|error| error.context(format!("cannot open {name}")).with_kind(ErrorKind::Failed))?;
+        Ok(Self { pool, name: name.into() })
+    }
+
+    /// Which database this is, without its password.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// A connection outside any transaction, for reading. It never waits for a writer.
+    ///
+    /// # Errors
+    /// If the database cannot be reached.
+    pub async fn read(&self) -> Result<Tx> {
+        let connection = match &self.pool {
+            Pool::Sqlite(pool) => pool.reader().await.map(Connection::Sqlite),
+            Pool::Postgres(pool) => pool.acquire().await.map(Connection::Postgres),
+        };
+        Ok(Tx { connection: connection.map_err(|error| error.context(&self.name))?, open: false })
+    }
+
+    /// A read-only transaction in which every statement sees the same state.
+    ///
+    /// # Errors
+    /// If the database cannot be reached.
+    pub async fn snapshot(&self) -> Result<Tx> {
+        let mut tx = self.read().await?;
+        tx.open = true;
+        tx.script(match self.pool {
+            Pool::Sqlite(_) => "begin",
+            Pool::Postgres(_) => "begin isolation level repeatable read read only",
+        })
+        .await?;
+        Ok(tx)
+    }
+
+    /// Begins a durable transaction and runs `first`, in one round trip. Gives the rows that `first` returned.
+    pub(crate) async fn begin(&self, first: &str) -> Result<(Tx, Vec<Record>)> {
+        let (connection, begin) = match &self.pool {
+            Pool::Sqlite(pool) => (pool.writer().await.map(Connection::Sqlite), "begin immediate"),
+            Pool::Postgres(pool) => (pool.acquire().await.map(Connection::Postgres), &*pool.begin),
+        };
+        let mut tx = Tx { connection: connection.map_err(|error| error.context(&self.name))?, open: true };
+        let rows = tx.script(&format!("{begin}; {first}")).await?;
+        Ok((tx, rows))
+    }
+
+    /// Closes every connection. SQLite then folds its log into the main file.
+    pub async fn close(&self) {
+        match &self.pool {
+            Pool::Sqlite(pool) => pool.close().await,
+            Pool::Postgres(pool) => pool.connections.close().await,
+        }
+    }
+}
+
+impl Tx {
+    /// Commits.
+    ///
+    /// # Errors
+    /// If the commit failed, or its reply was lost. [`Step`](crate::Step) tells the two apart.
+    pub async fn commit(mut self) -> Result<()> {
+        self.script("commit").await?;
+        self.open = false;
+        Ok(())
+    }
+
+    /// Rolls back, and keeps the connection for the next transaction.
+    pub async fn rollback(mut self) {
+        self.open = self.script("rollback").await.is_err();
+    }
+
+    /// Marks a point that [`Tx::end_savepoint`] can go back to.
+    ///
+    /// # Errors
+    /// If the database fails.
+    pub async fn savepoint(&mut self) -> Result<()> {
+        self.script("savepoint recoup").await.map(drop)
+    }
+
+    /// Keeps or undoes all since the last [`Tx::savepoint`].
+    ///
+    /// # Errors
+    /// If the database fails.
+    pub async fn end_savepoint(&mut self, keep: bool) -> Result<()> {
+        let ended = self.script(if keep { "release recoup" } else { "rollback to recoup; release recoup" }).await;
+        if let (Connection::Postgres(connection), false) = (&mut self.connection, keep) {
+            connection.planner_restored = false;
+        }
+        ended.map(drop)
+    }
+
+    pub(crate) fn dialect(&self) -> &'static Dialect {
+        match self.connection {
+            Connection::Sqlite(_) => &sqlite::DIALECT,
+            Connection::Postgres(_) => &postgres::DIALECT,
+        }
+    }
+
+    /// Runs statements that have no parameters, and keeps none prepared.
+    pub(crate) async fn script(&mut self, sql: &str) -> Result<Vec<Record>> {
+        let script = sqlx::raw_sql(AssertSqlSafe(sql));
+        match &mut self.connection {
+            Connection::Sqlite(c) => c.inner.fetch(script).map_ok(Record::Sqlite).try_collect().await,
+            Connection::Postgres(c) => c.inner.fetch(script).map_ok(Record::Postgres).try_collect().await,
+        }
+        .map_err(translate)
+    }
+
+    /// Runs one statement with parameters `$1`, `$2`, ….
+    pub(crate) fn stream(&mut self, sql: &str, args: &[Arg<'_>]) -> BoxStream<'_, Result<Record>> {
+        match &mut self.connection {
+            Connection::Sqlite(c) => {
+                c.inner.fetch(sqlite::query(sql, args)).map_ok(Record::Sqlite).map_err(translate).boxed()
+            }
+            Connection::Postgres(c) => {
+                c.inner.fetch(postgres::query(sql, args)).map_ok(Record::Postgres).map_err(translate).boxed()
+            }
+        }
+    }
+
+    pub(crate) async fn query(&mut self, sql: &str, args: &[Arg<'_>]) -> Result<Vec<Record>> {
+        self.stream(sql, args).try_collect().await
+    }
+
+    pub(crate) async fn query_first(&mut self, sql: &str, args: &[Arg<'_>]) -> Result<Option<Record>> {
+        Ok(self.query(sql, args).await?.into_iter().next())
+    }
+
+    pub(crate) async fn query_one(&mut self, sql: &str, args: &[Arg<'_>]) -> Result<Record> {
+        self.query_first(sql, args).await?.ok_or_else(|| Error::failed("the store lacks a row that it must have"))
+    }
+
+    /// Gives the number of rows changed.
+    pub(crate) async fn execute(&mut self, sql: &str, args: &[Arg<'_>]) -> Result<u64> {
+        match &mut self.connection {
+            Connection::Sqlite(c) => c.inner.execute(sqlite::query(sql, args)).await.map(|done| done.rows_affected()),
+            Connection::Postgres(c) => {
+                c.inner.execute(postgres::query(sql, args)).await.map(|done| done.rows_affected())
+            }
+        }
+        .map_err(translate)
+    }
+
+    /// Runs `sql` with `rows` as its table `v`, in their order. With no rows it does nothing.
+    pub(crate) async fn with_rows(&mut self, rows: &Rows<'_>, sql: &str) -> Result<Vec<Record>> {
+        if rows.values.is_empty() {
+            return Ok(Vec::new());
+        }
+        let names = &rows.names;
+        match &mut self.connection {
+            Connection::Sqlite(c) => {
+                let tuple = sqlite::tuple(rows.width);
+                c.in_pieces(&format!("with v({names}) as (values "), &tuple, &format!(") {sql}"), rows).await
+            }
+            Connection::Postgres(c) => c.with_arrays(rows, sql).await,
+        }
+    }
+}
+
+impl Drop for Tx {
+    fn drop(&mut self) {
+        // A statement may still be running. Closing the connection stops it and rolls back.
+        match &mut self.connection {
+            Connection::Sqlite(c) if self.open => c.abort(),
+            Connection::Postgres(c) if self.open => c.inner.close_on_drop(),
+            _ => {}
+        }
+    }
+}
+
+/// Sorts a driver's error by what the caller can do about it.
+pub(crate) fn translate(error: sqlx::Error) -> Error {
+    match error {
+        sqlx::Error::Database(error) => match error.try_downcast_ref() {
+            Some(error) => postgres::translate(error),
+            None => sqlite::translate(&*error),
+        },
+        sqlx::Error::Io(_) | sqlx::Error::PoolTimedOut => Error::new(ErrorKind::Transient, error),
+        _ => Error::failed(error),
+    }
+}

@@ -1,0 +1,173 @@
+//! PostgreSQL. Every setting is local to its transaction, so a pooler in transaction mode can stand in between.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use futures_util::TryStreamExt;
+use recoup_core::{Error, ErrorKind, Result};
+use sqlx::{
+    Arguments, AssertSqlSafe, ConnectOptions, Connection as _, Executor, PgPool, Postgres,
+    pool::PoolConnection,
+    postgres::{PgArguments, PgConnectOptions, PgDatabaseError, PgPoolOptions, PgSeverity},
+    query::Query,
+};
+
+use super::{Arg, Dialect, Record, Rows};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const OLDEST_SERVER: u32 = 140_000;
+
+/// Our statements are all index lookups. A plan that was cached while a queue was empty must not scan it once it is full.
+const PLANNER_SETTINGS: [&str; 5] =
+    ["enable_seqscan", "enable_bitmapscan", "enable_hashjoin", "enable_mergejoin", "jit"];
+
+pub(crate) const DIALECT: Dialect = Dialect {
+    now: "(extract(epoch from clock_timestamp()) * 1000000)::bigint",
+    for_update: "for update",
+    for_share: "for share",
+    skip_locked: "for update skip locked",
+    same_as: "is not distinct from",
+    matches: ("like", |pattern| pattern.replace('\\', r"\\").replace('%', r"\%").replace('_', r"\_").replace('*', "%")),
+    schema: &[
+        ("{id}", "bigint generated always as identity primary key"),
+        ("{bigint}", "bigint"),
+        ("{compact}", ""),
+        ("{uuid}", "uuid"),
+        ("{new_uuid}", "gen_random_uuid()"),
+        ("{instant}", "timestamptz"),
+        ("{current_instant}", "now()"),
+    ],
+};
+
+/// The casts that the server wants for the parameters of users' statements, by statement.
+pub(crate) type Casts = Arc<Mutex<HashMap<String, Arc<[String]>>>>;
+
+#[derive(Clone)]
+pub(crate) struct Pool {
+    pub connections: PgPool,
+    pub begin: Arc<str>,
+    casts: Casts,
+}
+
+pub(crate) struct Connection {
+    pub inner: PoolConnection<Postgres>,
+    pub casts: Casts,
+    pub planner_restored: bool,
+}
+
+pub(super) fn options(url: &str) -> Result<PgConnectOptions> {
+    if !url.starts_with("postgres://") && !url.starts_with("postgresql://") {
+        return Err(Error::usage("expected sqlite:PATH or postgres://USER:PASSWORD@HOST/DATABASE"));
+    }
+    let options: PgConnectOptions = url.parse().map_err(|_| {
+        Error::usage("not a valid PostgreSQL URL; characters such as / and # in a password must be percent-encoded")
+    })?;
+    let named = options.get_application_name().is_some();
+    let options = options.statement_cache_capacity(256).disable_statement_logging();
+    Ok(if named { options } else { options.application_name("recoup") })
+}
+
+pub(super) fn describe(options: &PgConnectOptions) -> String {
+    let database = options.get_database().unwrap_or(options.get_username());
+    format!("PostgreSQL at {}:{}/{database}", options.get_host(), options.get_port())
+}
+
+impl Pool {
+    pub(super) async fn open(options: PgConnectOptions, connections: u32, idle_limit: Duration) -> Result<Self> {
+        // A pool hides why it cannot connect, so the first connection is made by hand.
+        let first = tokio::time::timeout(CONNECT_TIMEOUT, options.connect()).await;
+        let mut first = first.map_err(|_| Error::failed("no answer in 10 s"))?.map_err(super::translate)?;
+        if first.server_version_num().is_some_and(|version| version < OLDEST_SERVER) {
+            return Err(Error::failed("Recoup needs PostgreSQL 14 or later"));
+        }
+        let mut begin = format!(
+            "begin isolation level read committed; set local idle_in_transaction_session_timeout = {}",
+            idle_limit.as_millis().min(i32::MAX as u128)
+        );
+        // A stricter setting, such as remote_apply, is left alone.
+        let durability: String =
+            sqlx::query_scalar("show synchronous_commit").fetch_one(&mut first).await.map_err(super::translate)?;
+        if durability != "remote_apply" {
+            begin += "; set local synchronous_commit = on";
+        }
+        // Stops the statement of a client that died. Servers on Windows lack it.
+        let notice_death = "; set local client_connection_check_interval = 1000";
+        if first.execute(AssertSqlSafe(format!("begin{notice_death}; rollback"))).await.is_ok() {
+            begin += notice_death;
+        }
+        begin.extend(PLANNER_SETTINGS.map(|setting| format!("; set local {setting} = off")));
+        let _ = first.close().await;
+        let pool = PgPoolOptions::new().max_connections(connections).acquire_timeout(CONNECT_TIMEOUT);
+        let connections = pool.test_before_acquire(false).connect_lazy_with(options);
+        Ok(Self { connections, begin: begin.into(), casts: Casts::default() })
+    }
+
+    pub(super) async fn acquire(&self) -> Result<Connection> {
+        let inner = self.connections.acquire().await.map_err(super::translate)?;
+        Ok(Connection { inner, casts: Arc::clone(&self.casts), planner_restored: false })
+    }
+}
+
+impl Connection {
+    /// Gives a user's statement the planner that the user configured.
+    pub(crate) async fn restore_planner(&mut self) -> Result<()> {
+        if !self.planner_restored {
+            let script = PLANNER_SETTINGS.map(|setting| format!("set local {setting} to default;")).concat();
+            self.inner.execute(AssertSqlSafe(script)).await.map_err(super::translate)?;
+            self.planner_restored = true;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn with_arrays(&mut self, rows: &Rows<'_>, sql: &str) -> Result<Vec<Record>> {
+        let mut bound = PgArguments::default();
+        for column in 0..rows.width {
+            let cells = rows.values[column..].iter().step_by(rows.width);
+            match rows.values[column] {
+                Arg::Int(_) => bound.add(cells.map(int).collect::<Vec<_>>()),
+                Arg::Text(_) => bound.add(cells.map(text).collect::<Vec<_>>()),
+            }
+            .map_err(Error::failed)?;
+        }
+        let arrays: Vec<_> = (1..=rows.width).map(|number| format!("${number}")).collect();
+        let sql = format!("with v({}) as (select * from unnest({})) {sql}", rows.names, arrays.join(", "));
+        let returned = self.inner.fetch(sqlx::query_with(AssertSqlSafe(sql), bound));
+        returned.map_ok(Record::Postgres).try_collect().await.map_err(super::translate)
+    }
+}
+
+fn int(arg: &Arg<'_>) -> Option<i64> {
+    if let Arg::Int(value) = arg { *value } else { None }
+}
+
+fn text<'a>(arg: &'a Arg<'_>) -> Option<&'a str> {
+    if let Arg::Text(value) = arg { value.as_deref() } else { None }
+}
+
+pub(crate) fn query(sql: &str, args: &[Arg<'_>]) -> Query<'static, Postgres, PgArguments> {
+    args.iter().fold(sqlx::query(AssertSqlSafe(sql)), |query, arg| match arg {
+        Arg::Int(value) => query.bind(*value),
+        Arg::Text(value) => query.bind(value.as_deref()),
+    })
+}
+
+pub(super) fn translate(error: &PgDatabaseError) -> Error {
+    let code = error.code();
+    // https://www.postgresql.org/docs/current/errcodes-appendix.html
+    let kind = match (code.get(..2).unwrap_or_default(), code) {
+        (_, "23505" | "23P01") => ErrorKind::Unique,
+        ("23", _) | (_, "P0001") => ErrorKind::Constraint,
+        ("22", _) | (_, "54000") => ErrorKind::Invalid,
+        ("08" | "40", _) | (_, "25P03" | "53300" | "55P03" | "57P01" | "57P02" | "57P03") => ErrorKind::Transient,
+        (_, "0A000") if error.routine() == Some("RevalidateCachedQuery") => ErrorKind::Transient,
+        ("57", _) if error.severity() == PgSeverity::Fatal => ErrorKind::Transient,
+        _ => ErrorKind::Failed,
+    };
+    match error.detail().filter(|_| kind == ErrorKind::Unique || code == "23503") {
+        Some(detail) => Error::new(kind, format!("{}: {detail}", error.message())),
+        None => Error::new(kind, error.message()),
+    }
+}

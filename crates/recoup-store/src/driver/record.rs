@@ -1,0 +1,70 @@
+//! Rows that the store's own statements return.
+
+use std::str::FromStr;
+
+use jiff::Timestamp;
+use recoup_core::{Error, Result};
+use serde::de::DeserializeOwned;
+use sqlx::{Decode, Postgres, Row, Sqlite, postgres::PgRow, sqlite::SqliteRow};
+
+/// One returned row. Its numbers must be `bigint` on PostgreSQL.
+pub(crate) enum Record {
+    Sqlite(SqliteRow),
+    Postgres(PgRow),
+}
+
+impl Record {
+    fn get<T: for<'r> Decode<'r, Sqlite> + for<'r> Decode<'r, Postgres>>(&self, column: usize) -> Result<T> {
+        match self {
+            Self::Sqlite(row) => row.try_get_unchecked(column),
+            Self::Postgres(row) => row.try_get_unchecked(column),
+        }
+        .map_err(unreadable)
+    }
+
+    pub(crate) fn int<T: TryFrom<i64, Error: std::fmt::Display>>(&self, column: usize) -> Result<T> {
+        self.get::<i64>(column)?.try_into().map_err(unreadable)
+    }
+
+    pub(crate) fn maybe_int(&self, column: usize) -> Result<Option<i64>> {
+        self.get(column)
+    }
+
+    pub(crate) fn flag(&self, column: usize) -> Result<bool> {
+        Ok(self.maybe_int(column)?.is_some_and(|flag| flag != 0))
+    }
+
+    pub(crate) fn text(&self, column: usize) -> Result<String> {
+        self.get(column)
+    }
+
+    pub(crate) fn maybe_text(&self, column: usize) -> Result<Option<String>> {
+        self.get(column)
+    }
+
+    pub(crate) fn time(&self, column: usize) -> Result<Timestamp> {
+        Timestamp::from_microsecond(self.int(column)?).map_err(unreadable)
+    }
+
+    pub(crate) fn maybe_time(&self, column: usize) -> Result<Option<Timestamp>> {
+        self.maybe_int(column)?.map(|_| self.time(column)).transpose()
+    }
+
+    pub(crate) fn parse<T: FromStr<Err: std::fmt::Display>>(&self, column: usize) -> Result<T> {
+        self.text(column)?.parse().map_err(unreadable)
+    }
+
+    pub(crate) fn maybe_parse<T: FromStr<Err: std::fmt::Display>>(&self, column: usize) -> Result<Option<T>> {
+        self.maybe_text(column)?.map(|text| text.parse().map_err(unreadable)).transpose()
+    }
+
+    /// A column of JSON. Null gives the default.
+    pub(crate) fn json<T: DeserializeOwned + Default>(&self, column: usize) -> Result<T> {
+        self.maybe_text(column)?
+            .map_or_else(|| Ok(T::default()), |json| serde_json::from_str(&json).map_err(unreadable))
+    }
+}
+
+fn unreadable(cause: impl std::fmt::Display) -> Error {
+    Error::failed(format!("the store holds a value that Recoup cannot read: {cause}"))
+}

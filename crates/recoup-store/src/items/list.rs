@@ -1,0 +1,205 @@
+//! Finding and counting items.
+
+use std::collections::BTreeMap;
+
+use futures_util::TryStreamExt;
+use jiff::Timestamp;
+use recoup_core::{
+    Decimal, Result,
+    delivery::{Cause, State},
+};
+use serde::Serialize;
+
+use super::{ITEM_COLUMN_COUNT, Item, STATE, item_columns, read_item};
+use crate::{
+    TaskId, Tx,
+    driver::{Filter, Record, Rows, args},
+};
+
+/// Which items. Every condition that is set must hold.
+#[derive(Debug, Clone, Default)]
+pub struct ItemFilter {
+    /// With any of these ids.
+    pub ids: Vec<i64>,
+    /// With this key.
+    pub key: Option<String>,
+    /// For this destination.
+    pub destination: Option<String>,
+    /// That this run waits or waited for.
+    pub run: Option<String>,
+    /// That this task of `run` waits or waited for.
+    pub task: Option<String>,
+    /// In any of these states.
+    pub states: Vec<State>,
+    /// Critical for this cause.
+    pub cause: Option<Cause>,
+    /// In any open state.
+    pub open: bool,
+    /// After this id, to fetch the next page.
+    pub after: Option<i64>,
+    /// At most so many.
+    pub limit: Option<usize>,
+}
+
+/// A number of items, and their money.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+pub struct Sum {
+    /// How many.
+    pub count: u64,
+    /// The sum of the amounts that they have.
+    pub amount: Decimal,
+}
+
+/// Items by state.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct ItemSums {
+    /// All of them.
+    pub by_state: BTreeMap<State, Sum>,
+    /// Those among them that another run or system had made first.
+    pub linked: Sum,
+}
+
+/// What keeps a task settling.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum OpenItems {
+    /// Nothing.
+    None,
+    /// Items that move on by themselves.
+    Moving,
+    /// Only items that are critical or whose destination is paused.
+    Stuck,
+}
+
+impl Sum {
+    /// Counts in `count` more items with this sum.
+    pub fn add(&mut self, count: u64, amount: Decimal) {
+        self.count += count;
+        self.amount = self.amount.saturating_add(amount);
+    }
+}
+
+impl Tx {
+    /// The items that match, by id.
+    pub async fn items(&mut self, wanted: &ItemFilter) -> Result<Vec<Item>> {
+        let (from, mut filter) = selection(wanted);
+        let limit = filter.bind(wanted.limit.unwrap_or(usize::MAX));
+        let order = if only_open(wanted) { "o.id" } else { "i.id" };
+        let sql =
+            format!("select {} from {from} where {} order by {order} limit {limit}", item_columns(), filter.sql());
+        let mut items: Vec<Item> =
+            self.query(&sql, &filter.args).await?.iter().map(read_item).collect::<Result<_>>()?;
+        items.dedup_by_key(|item| item.id);
+        Ok(items)
+    }
+
+    /// The items of a destination that have these keys, each with its body's digest.
+    pub async fn items_by_key(&mut self, destination: &str, keys: &[&str]) -> Result<Vec<(Item, Option<String>)>> {
+        let sql = format!(
+            "select {}, i.digest from v cross join recoup_item i left join recoup_open_item o on o.id = i.id
+            where i.destination = v.destination and i.item_key = v.item_key",
+            item_columns()
+        );
+        let rows = Rows::new("destination, item_key", keys.iter().map(|key| args![destination, *key]));
+        let read = |row: &Record| Ok((read_item(row)?, row.maybe_text(ITEM_COLUMN_COUNT)?));
+        self.with_rows(&rows, &sql).await?.iter().map(read).collect()
+    }
+
+    /// The counts and amounts of the items that match.
+    pub async fn item_sums(&mut self, wanted: &ItemFilter) -> Result<ItemSums> {
+        let (from, filter) = selection(wanted);
+        let linked = if wanted.run.is_some() { "r.linked" } else { "0 * i.id" };
+        // Amounts are summed here, because SQLite would sum them as floats.
+        let sql =
+            format!("select {STATE}, i.amount, {linked}, count(*) from {from} where {} group by 1, 2, 3", filter.sql());
+        let (mut sums, mut groups) = (ItemSums::default(), self.stream(&sql, &filter.args));
+        while let Some(row) = groups.try_next().await? {
+            let count: u64 = row.int(3)?;
+            let amount = row.maybe_parse::<Decimal>(1)?.unwrap_or_default().saturating_mul(count.into());
+            sums.by_state.entry(row.parse(0)?).or_default().add(count, amount);
+            if row.flag(2)? {
+                sums.linked.add(count, amount);
+            }
+        }
+        Ok(sums)
+    }
+
+    /// A task's open items by state: how many, and when the first is due.
+    pub async fn open_item_counts(&mut self, id: TaskId<'_>) -> Result<Vec<(State, u64, Option<Timestamp>)>> {
+        let sql = format!("select o.state, count(*), min(o.due_at) {OPEN_OF_TASK} group by o.state");
+        let rows = self.query(&sql, &args![id.run, id.task]).await?;
+        rows.iter().map(|row| Ok((row.parse(0)?, row.int(1)?, row.maybe_time(2)?))).collect()
+    }
+
+    /// What keeps a task settling. It stops at the first item that tells.
+    pub async fn open_items(&mut self, id: TaskId<'_>) -> Result<OpenItems> {
+        let sql = format!(
+            "select (select o.id {OPEN_OF_TASK} limit 1), (select o.id {OPEN_OF_TASK} and o.state <> 'critical'
+                and (o.due_at is null or o.destination not in (select name from recoup_destination where paused = 1))
+                limit 1)"
+        );
+        let row = self.query_one(&sql, &args![id.run, id.task]).await?;
+        Ok(match (row.maybe_int(0)?, row.maybe_int(1)?) {
+            (None, _) => OpenItems::None,
+            (_, Some(_)) => OpenItems::Moving,
+            (_, None) => OpenItems::Stuck,
+        })
+    }
+
+    /// Whether a destination has a critical item.
+    pub async fn has_critical_items(&mut self, destination: &str) -> Result<bool> {
+        let sql =
+            "select 1 from recoup_open_item where destination = $1 and due_at is null and state = 'critical' limit 1";
+        Ok(self.query_first(sql, &args![destination]).await?.is_some())
+    }
+
+    /// The destinations that have open items or submissions.
+    pub async fn busy_destinations(&mut self) -> Result<Vec<String>> {
+        let names = |table: &str| {
+            format!(
+                "{table}_names(name) as (select min(destination) from {table} union all
+                select (select min(destination) from {table} where destination > name) from {table}_names
+                where name is not null)"
+            )
+        };
+        let sql = format!(
+            "with recursive {}, {} select name from recoup_open_item_names where name is not null
+            union select name from recoup_submit_names where name is not null",
+            names("recoup_open_item"),
+            names("recoup_submit")
+        );
+        self.query(&sql, &[]).await?.iter().map(|row| row.text(0)).collect()
+    }
+}
+
+const OPEN_OF_TASK: &str = "from recoup_item_range r cross join recoup_open_item o
+    where r.run_id = $1 and r.task = $2 and o.id between r.first_id and r.last_id";
+
+fn only_open(wanted: &ItemFilter) -> bool {
+    wanted.open || wanted.cause.is_some() || (!wanted.states.is_empty() && wanted.states.iter().all(|s| s.is_open()))
+}
+
+/// The tables and conditions for a filter. Open items are found without reading closed ones.
+fn selection(wanted: &ItemFilter) -> (String, Filter<'_>) {
+    let mut filter = Filter::default();
+    let (tables, id) = if only_open(wanted) {
+        filter.and("i.id = o.id");
+        ("recoup_open_item o cross join recoup_item i", "o.id")
+    } else {
+        ("recoup_item i left join recoup_open_item o on o.id = i.id", "i.id")
+    };
+    let ranges = if wanted.run.is_some() { "recoup_item_range r cross join " } else { "" };
+    if wanted.run.is_some() {
+        filter.and(format!("{id} between r.first_id and r.last_id"));
+        filter.and_some("r.run_id =", wanted.run.as_ref());
+        filter.and_some("r.task =", wanted.task.as_ref());
+    }
+    filter.and_any(id, wanted.ids.iter().copied());
+    filter.and_some(&format!("{id} >"), wanted.after);
+    filter.and_some("i.item_key =", wanted.key.as_ref());
+    // With a key, the unique index finds the item. Without one, it would only make paging by id slow.
+    let destination = if wanted.key.is_some() { "i.destination =" } else { "i.destination || '' =" };
+    filter.and_some(destination, wanted.destination.as_ref());
+    filter.and_any(STATE, wanted.states.iter().map(|state| state.as_str()));
+    filter.and_some("o.cause =", wanted.cause.map(Cause::as_str));
+    (format!("{ranges}{tables}"), filter)
+}

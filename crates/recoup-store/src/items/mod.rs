@@ -1,0 +1,104 @@
+//! Items: outside effects, such as payments, from staging to their last attempt.
+
+mod admit;
+mod list;
+mod open;
+mod release;
+
+pub use admit::Submission;
+use jiff::Timestamp;
+pub use list::{ItemFilter, ItemSums, OpenItems, Sum};
+pub use open::Attempt;
+use recoup_core::{Decimal, Result, delivery::Delivery};
+pub use release::{KeyRule, KnownKey, Release};
+use serde::{Deserialize, Serialize};
+
+use crate::driver::Record;
+
+const STATE: &str = "coalesce(o.state, i.closed_as, 'delivered')";
+
+/// An item that is not in the store yet.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NewItem {
+    /// Its place among the items that are added together, from 1. Numbers may be left out.
+    pub number: u64,
+    /// Unique for its destination, across all runs.
+    pub key: String,
+    /// Of the body. It outlives the body.
+    pub digest: String,
+    /// What the provider knows it by.
+    pub idempotency_key: String,
+    /// JSON.
+    pub body: String,
+    /// The row that it came from, in the stored form of values.
+    pub row: String,
+    /// The money that it moves.
+    pub amount: Option<Decimal>,
+}
+
+/// A stored item.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Item {
+    /// Its number.
+    pub id: i64,
+    /// Where it goes.
+    pub destination: String,
+    /// Unique for its destination, across all runs.
+    pub key: String,
+    /// What the provider knows it by.
+    pub idempotency_key: String,
+    /// JSON.
+    pub body: String,
+    /// The row that it came from, in the stored form of values.
+    pub row: String,
+    /// The money that it moves.
+    pub amount: Option<Decimal>,
+    /// The release that it belongs to, unless it was submitted or imported.
+    pub release: Option<i64>,
+    /// The topic on which its submitter hears the outcome.
+    pub outcome_topic: Option<String>,
+    /// When it was released.
+    pub created_at: Timestamp,
+    /// Its state under the delivery rules.
+    pub delivery: Delivery,
+    /// Rises with each change of an open item.
+    pub version: i64,
+    /// Whether its run was cancelled.
+    pub withdraw: bool,
+    /// What last went wrong.
+    pub last_error: Option<String>,
+    /// The reply that settled it, kept while its hook is outstanding.
+    pub response: Option<String>,
+}
+
+/// The columns that [`read_item`] takes, from `recoup_item i` and `recoup_open_item o`.
+fn item_columns() -> String {
+    format!(
+        "i.id, i.destination, i.item_key, i.idempotency_key, i.body, i.row_values, i.amount, i.release_id,
+        i.outcome_topic, i.created_at, {STATE}, o.due_at, o.progress, o.version, o.withdraw, o.last_error, o.response"
+    )
+}
+
+const ITEM_COLUMN_COUNT: usize = 17;
+
+fn read_item(row: &Record) -> Result<Item> {
+    let mut delivery: Delivery = row.json(12)?;
+    (delivery.state, delivery.due) = (row.parse(10)?, row.maybe_time(11)?);
+    Ok(Item {
+        id: row.int(0)?,
+        destination: row.text(1)?,
+        key: row.text(2)?,
+        idempotency_key: row.text(3)?,
+        body: row.text(4)?,
+        row: row.text(5)?,
+        amount: row.maybe_parse(6)?,
+        release: row.maybe_int(7)?,
+        outcome_topic: row.maybe_text(8)?,
+        created_at: row.time(9)?,
+        delivery,
+        version: row.maybe_int(13)?.unwrap_or(0),
+        withdraw: row.flag(14)?,
+        last_error: row.maybe_text(15)?,
+        response: row.maybe_text(16)?,
+    })
+}

@@ -1,0 +1,193 @@
+//! Claiming open items and recording what becomes of them. Each change compares and swaps on the item's version.
+
+use std::collections::HashSet;
+
+use jiff::Timestamp;
+use recoup_core::{Result, delivery::State};
+use serde::Serialize;
+
+use super::{ITEM_COLUMN_COUNT, Item, item_columns, read_item};
+use crate::{
+    TaskId, Tx,
+    driver::{Arg, Record, Rows, args},
+    to_json,
+};
+
+/// One line of an item's history.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Attempt {
+    /// The item's id.
+    #[serde(skip)]
+    pub item: i64,
+    /// When it began.
+    pub at: Timestamp,
+    /// `send`, `lookup`, `hook`, or an operator's command.
+    pub action: String,
+    /// What it came to.
+    pub outcome: String,
+    /// The reply, the error, or the operator's reason.
+    pub reply: String,
+}
+
+impl Tx {
+    /// When the dispatcher next has work for a destination, if ever. Submissions are due since 1970.
+    ///
+    /// With `orphans`, so are items whose action a process began and never recorded.
+    pub async fn next_item_due(&mut self, destination: &str, orphans: bool) -> Result<(Option<Timestamp>, bool)> {
+        let orphan = match orphans {
+            true => {
+                "(select 0 * id from recoup_open_item where destination = $1 and due_at is null and state <> 'critical' limit 1)"
+            }
+            false => "null",
+        };
+        let sql = format!(
+            "select coalesce({orphan}, (select min(due_at) from recoup_open_item where destination = $1)),
+                (select min(id) from recoup_submit where destination = $1)"
+        );
+        let row = self.query_one(&sql, &args![destination]).await?;
+        Ok((row.maybe_time(0)?, row.maybe_int(1)?.is_some()))
+    }
+
+    /// Up to `limit` items that are due, longest overdue first, and the time of a restore if one is on record.
+    ///
+    /// A paused destination has none.
+    pub async fn due_items(
+        &mut self,
+        destination: &str,
+        limit: usize,
+        now: Timestamp,
+    ) -> Result<(Vec<Item>, Option<Timestamp>)> {
+        let sql = format!(
+            "select {}, (select restored_at from recoup_destination where name = $1)
+            from (select * from recoup_open_item where destination = $1 and due_at <= $2
+                and not exists (select 1 from recoup_destination where name = $1 and paused = 1)
+                order by due_at, id limit $3) o
+            cross join recoup_item i where i.id = o.id",
+            item_columns()
+        );
+        let rows = self.query(&sql, &args![destination, now, limit]).await?;
+        let restored_at = rows.first().map(|row| row.maybe_time(ITEM_COLUMN_COUNT)).transpose()?.flatten();
+        Ok((rows.iter().map(read_item).collect::<Result<_>>()?, restored_at))
+    }
+
+    /// The items whose action was begun and not recorded.
+    pub async fn begun_items(&mut self, destination: &str) -> Result<Vec<Item>> {
+        let sql = format!(
+            "select {} from recoup_open_item o cross join recoup_item i
+            where o.destination = $1 and o.due_at is null and o.state <> 'critical' and i.id = o.id",
+            item_columns()
+        );
+        self.query(&sql, &args![destination]).await?.iter().map(read_item).collect()
+    }
+
+    /// Stores the items that nobody has changed since they were read, and gives their ids.
+    pub async fn save_items(&mut self, items: &[&Item]) -> Result<HashSet<i64>> {
+        let (open, closed): (Vec<&Item>, Vec<_>) = items.iter().partition(|item| item.delivery.state.is_open());
+        let rows = open.iter().map(|item| {
+            let delivery = &item.delivery;
+            args![
+                item.id,
+                item.version,
+                delivery.state.as_str(),
+                delivery.due,
+                delivery.cause.map(|cause| cause.as_str()),
+                to_json(delivery),
+                Arg::note(item.last_error.as_deref()),
+                item.response.as_ref()
+            ]
+        });
+        let update = "update recoup_open_item set version = version + 1, state = v.state, due_at = v.due_at,
+                cause = v.cause, progress = v.progress, last_error = v.last_error, response = v.response
+            from v where id = v.item and version = v.seen returning id";
+        let names = "item, seen, state, due_at, cause, progress, last_error, response";
+        let mut saved = self.with_rows(&Rows::new(names, rows), update).await?;
+        let delete = "delete from recoup_open_item where (id, version) in (select item, seen from v) returning id";
+        let rows = Rows::new("item, seen", closed.iter().map(|item| args![item.id, item.version]));
+        saved.extend(self.with_rows(&rows, delete).await?);
+        let saved: HashSet<i64> = saved.iter().map(|row| row.int(0)).collect::<Result<_>>()?;
+
+        let undelivered =
+            closed.iter().filter(|item| item.delivery.state != State::Delivered && saved.contains(&item.id));
+        let rows = Rows::new("item, state", undelivered.map(|item| args![item.id, item.delivery.state.as_str()]));
+        self.with_rows(&rows, "update recoup_item set closed_as = v.state from v where id = v.item").await?;
+        Ok(saved)
+    }
+
+    /// Stores what these items send, and on which terms. [`Tx::save_items`] must have saved them in this transaction.
+    pub async fn amend_items(&mut self, items: &[&Item]) -> Result<()> {
+        let rows = items.iter().map(|item| {
+            args![
+                item.id,
+                &item.idempotency_key,
+                &item.body,
+                &item.row,
+                item.amount.map(|a| a.to_string()),
+                item.release
+            ]
+        });
+        let sql =
+            "update recoup_item set idempotency_key = v.idempotency_key, body = v.body, row_values = v.row_values,
+            amount = v.amount, release_id = v.release_id from v where id = v.item";
+        self.with_rows(&Rows::new("item, idempotency_key, body, row_values, amount, release_id", rows), sql)
+            .await
+            .map(drop)
+    }
+
+    /// Adds to items' histories.
+    pub async fn add_attempts(&mut self, attempts: &[&Attempt]) -> Result<()> {
+        let rows = attempts.iter().map(|a| args![a.item, a.at, &a.action, &a.outcome, Arg::note(&*a.reply)]);
+        let rows = Rows::new("item_id, at, action, outcome, reply", rows);
+        self.with_rows(&rows, "insert into recoup_item_attempt select * from v").await.map(drop)
+    }
+
+    /// An item's history, oldest first.
+    pub async fn attempts(&mut self, item: i64) -> Result<Vec<Attempt>> {
+        let sql = "select at, action, outcome, reply from recoup_item_attempt where item_id = $1 order by at";
+        let read = |row: &Record| {
+            Ok(Attempt { item, at: row.time(0)?, action: row.text(1)?, outcome: row.text(2)?, reply: row.text(3)? })
+        };
+        self.query(sql, &args![item]).await?.iter().map(read).collect()
+    }
+
+    /// Orders that no open item of a run be sent again. Items that it only links to are another run's, and go on.
+    pub async fn order_withdrawal(&mut self, run: &str) -> Result<()> {
+        let sql = "update recoup_open_item set withdraw = 1 where id in (
+            select o.id from recoup_item_range r cross join recoup_open_item o cross join recoup_item i
+                cross join recoup_release own
+            where r.run_id = $1 and o.id between r.first_id and r.last_id and i.id = o.id
+                and own.id = i.release_id and own.run_id = $1)";
+        self.execute(sql, &args![run]).await.map(drop)
+    }
+
+    /// Makes the withdrawn items that a task waits for pending again, and says how many there were.
+    pub async fn revive_items(&mut self, id: TaskId<'_>, now: Timestamp) -> Result<u64> {
+        let args = args![id.run, id.task, now];
+        let of_task = |table: &str, condition: &str| {
+            format!(
+                "select t.id from recoup_item_range r cross join {table} t
+                where r.run_id = $1 and r.task = $2 and t.id between r.first_id and r.last_id and t.{condition}"
+            )
+        };
+        let ordered = of_task("recoup_open_item", "withdraw = 1");
+        self.execute(&format!("update recoup_open_item set withdraw = 0 where id in ({ordered})"), &args[..2]).await?;
+        let withdrawn = of_task("recoup_item", "closed_as = 'withdrawn'");
+        if self.query_first(&format!("{withdrawn} limit 1"), &args[..2]).await?.is_none() {
+            return Ok(0);
+        }
+        // Under this lock two runs cannot both revive an item.
+        self.reserve_item_ids(0).await?;
+        // The version must not repeat one that a slow sender or operator still holds.
+        let reopen = format!(
+            "insert into recoup_open_item (id, destination, state, due_at, version)
+            select id, destination, 'pending', $3, $3 from recoup_item where id in ({withdrawn})"
+        );
+        let revived = self.execute(&reopen, &args).await?;
+        let mark = format!(
+            "update recoup_item set closed_as = null
+            where id in ({withdrawn} and exists (select 1 from recoup_open_item o where o.id = t.id))"
+        );
+        self.execute(&mark, &args[..2]).await?;
+        // Another run got there first, and they are open all the same.
+        Ok(revived.max(1))
+    }
+}

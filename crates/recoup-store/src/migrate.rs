@@ -1,0 +1,74 @@
+//! The store's format, and the steps from each version to the next.
+
+use recoup_core::{Error, Result};
+
+use crate::{
+    Database, Tx,
+    driver::{Connection, args},
+    transact,
+};
+
+const MIGRATIONS: &[&str] = &[include_str!("../migrations/0001.sql")];
+
+/// The format that this build reads and writes.
+pub const FORMAT_VERSION: usize = MIGRATIONS.len();
+
+impl Database {
+    /// Brings the store to [`FORMAT_VERSION`], and gives the version that it had. A current store sees no DDL.
+    ///
+    /// # Errors
+    /// If a newer Recoup wrote the store, or the database refuses.
+    pub async fn migrate(&self) -> Result<usize> {
+        let migrated = async {
+            if self.read().await?.format_version().await? == FORMAT_VERSION {
+                return Ok(FORMAT_VERSION);
+            }
+            transact!(self.repeatable(), |tx| {
+                tx.lock_schema().await?;
+                tx.script("create table if not exists recoup_schema (version bigint not null primary key)").await?;
+                let found = tx.format_version().await?;
+                for (done, migration) in MIGRATIONS.iter().enumerate().skip(found) {
+                    tx.script(&tx.fill_in(migration)).await?;
+                    tx.execute("insert into recoup_schema values ($1)", &args![done + 1]).await?;
+                }
+                Ok(found)
+            })
+        };
+        migrated.await.map_err(|error: Error| error.context(self.name()))
+    }
+}
+
+impl Tx {
+    async fn format_version(&mut self) -> Result<usize> {
+        if !self.has_table("recoup_schema").await? {
+            return Ok(0);
+        }
+        let found = self.query_one("select coalesce(max(version), 0) from recoup_schema", &[]).await?.int(0)?;
+        if found > FORMAT_VERSION {
+            return Err(Error::failed(format!(
+                "a newer Recoup wrote this store (format {found}, and this one knows {FORMAT_VERSION}); upgrade Recoup"
+            )));
+        }
+        Ok(found)
+    }
+
+    pub(crate) async fn has_table(&mut self, name: &str) -> Result<bool> {
+        let sql = match self.connection {
+            Connection::Sqlite(_) => "select 1 from sqlite_schema where name = $1",
+            Connection::Postgres(_) => "select 1 where to_regclass($1) is not null",
+        };
+        Ok(self.query_first(sql, &args![name]).await?.is_some())
+    }
+
+    /// Keeps two processes from creating the same table at once.
+    pub(crate) async fn lock_schema(&mut self) -> Result<()> {
+        if let Connection::Postgres(_) = self.connection {
+            self.script("select pg_advisory_xact_lock(hashtext('recoup_schema'))").await?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn fill_in(&self, sql: &str) -> String {
+        self.dialect().schema.iter().fold(sql.to_owned(), |sql, (placeholder, words)| sql.replace(placeholder, words))
+    }
+}

@@ -1,0 +1,184 @@
+//! One ordered, streaming read of a user's query.
+
+use std::sync::Arc;
+
+use futures_util::TryStreamExt;
+use jiff::{Timestamp, civil::DateTime, tz::Offset};
+use recoup_core::{Columns, Error, Result, Text, Value, unknown_name};
+use sqlx::{
+    AssertSqlSafe, Column, Executor, Row, SqlSafeStr, Statement as _, TypeInfo, ValueRef, postgres::PgRow,
+    sqlite::SqliteRow,
+};
+use tokio::{sync::mpsc, task::JoinSet};
+
+use super::{Statement, quote};
+use crate::{
+    Database, Tx,
+    driver::{Connection, Record, translate},
+};
+
+const FETCH: usize = 1000;
+
+/// The rows of a query in the order of its key, all from one snapshot.
+pub struct Cursor {
+    columns: Columns,
+    key: Vec<usize>,
+    pages: mpsc::Receiver<Result<Vec<Vec<Value>>>>,
+    /// Dropping it stops the read.
+    _reading: JoinSet<()>,
+}
+
+impl Cursor {
+    /// Starts reading `query`, with `values` for its parameters, after the row whose key is `after`.
+    ///
+    /// # Errors
+    /// If the database refuses the query, or it has no column for a part of `key`.
+    pub async fn open(
+        database: &Database,
+        query: &Statement,
+        values: Vec<Value>,
+        key: &[Text],
+        after: Option<Vec<Value>>,
+    ) -> Result<Self> {
+        let mut tx = database.snapshot().await?;
+        let mut values = [values];
+        let columns = tx.columns_of(query, &values).await?;
+        let find = |name: &Text| {
+            let found = columns.iter().position(|column| column == name);
+            found.ok_or_else(|| Error::failed(unknown_name("key column", name, &*columns)))
+        };
+        let key_at = key.iter().map(find).collect::<Result<_>>()?;
+        let order = key.iter().map(|name| quote(name)).collect::<Vec<_>>().join(", ");
+        let mut resume = String::new();
+        if let Some(after) = after {
+            // Null keys sort last on PostgreSQL. They must still be read, to be refused.
+            let nulls: String = key.iter().map(|name| format!(" or {} is null", quote(name))).collect();
+            resume = format!("where ({order}) > ({}){nulls}", vec![":after"; after.len()].join(", "));
+            values[0].extend(after);
+        }
+        let ordered =
+            Statement::parse(&format!("select * from ({}) as source {resume} order by {order}", query.source()))?;
+        let (pages_in, pages) = mpsc::channel(1);
+        let mut reading = JoinSet::new();
+        reading.spawn(async move {
+            match tx.read_pages(&ordered[0], &values, &pages_in).await {
+                Ok(()) => tx.rollback().await,
+                Err(error) => drop(pages_in.send(Err(error)).await),
+            }
+        });
+        Ok(Self { columns, key: key_at, pages, _reading: reading })
+    }
+
+    /// The names of the query's columns.
+    pub fn columns(&self) -> &Columns {
+        &self.columns
+    }
+
+    /// The places of the key's columns.
+    pub fn key(&self) -> &[usize] {
+        &self.key
+    }
+
+    /// The next rows. Empty at the end.
+    ///
+    /// # Errors
+    /// If the database fails, or a value has no exact form.
+    pub async fn next_page(&mut self) -> Result<Vec<Vec<Value>>> {
+        self.pages.recv().await.unwrap_or_else(|| Err(Error::failed("the query's reader has stopped")))
+    }
+}
+
+impl Tx {
+    async fn columns_of(&mut self, query: &Statement, values: &[Vec<Value>]) -> Result<Columns> {
+        let (sql, _) = self.bind(query, values).await?;
+        let sql = AssertSqlSafe(format!("select * from ({sql}) as source limit 0")).into_sql_str();
+        fn names(columns: &[impl Column]) -> Columns {
+            columns.iter().map(|column| column.name().into()).collect::<Arc<[Text]>>()
+        }
+        match &mut self.connection {
+            Connection::Sqlite(c) => c.inner.prepare(sql).await.map(|prepared| names(prepared.columns())),
+            Connection::Postgres(c) => c.inner.prepare(sql).await.map(|prepared| names(prepared.columns())),
+        }
+        .map_err(translate)
+    }
+
+    /// Sends every row, then an empty page.
+    async fn read_pages(
+        &mut self,
+        query: &Statement,
+        values: &[Vec<Value>],
+        pages: &mpsc::Sender<Result<Vec<Vec<Value>>>>,
+    ) -> Result<()> {
+        let (sql, args) = self.bind(query, values).await?;
+        let send = async |rows: Vec<Record>| {
+            let page = rows.iter().map(read_values).collect::<Result<_>>()?;
+            pages.send(Ok(page)).await.map_err(Error::failed)
+        };
+        if let Connection::Sqlite(_) = self.connection {
+            let mut chunks = self.stream(&sql, &args).try_chunks(FETCH);
+            while let Some(rows) = chunks.try_next().await.map_err(|error| error.1)? {
+                send(rows).await?;
+            }
+            return send(Vec::new()).await;
+        }
+        // A fetch without parameters answers in text, which every type has.
+        self.script("set local cursor_tuple_fraction = 1; set local idle_in_transaction_session_timeout = 0").await?;
+        self.execute(&format!("declare recoup_source no scroll cursor for {sql}"), &args).await?;
+        loop {
+            let rows = self.script(&format!("fetch {FETCH} from recoup_source")).await?;
+            let last = rows.is_empty();
+            send(rows).await?;
+            if last {
+                return Ok(());
+            }
+        }
+    }
+}
+
+fn read_values(record: &Record) -> Result<Vec<Value>> {
+    let named = |name: &str, value: Result<Value>| value.map_err(|error| error.context(format!("column `{name}`")));
+    match record {
+        Record::Sqlite(row) => row.columns().iter().map(|c| named(c.name(), sqlite_value(row, c.ordinal()))).collect(),
+        Record::Postgres(row) => {
+            row.columns().iter().map(|c| named(c.name(), postgres_value(row, c.ordinal()))).collect()
+        }
+    }
+}
+
+fn sqlite_value(row: &SqliteRow, at: usize) -> Result<Value> {
+    let raw = row.try_get_raw(at).map_err(translate)?;
+    if raw.is_null() {
+        return Ok(Value::Null);
+    }
+    match raw.type_info().name() {
+        "INTEGER" => row.try_get_unchecked::<i64, _>(at).map(Value::Int).map_err(translate),
+        "REAL" => float(row.try_get_unchecked(at).map_err(translate)?),
+        "BLOB" => Err(Error::failed("a blob cannot be read; select hex(…) instead")),
+        _ => row.try_get_unchecked::<&str, _>(at).map(Value::from).map_err(translate),
+    }
+}
+
+fn postgres_value(row: &PgRow, at: usize) -> Result<Value> {
+    let Some(text) = row.try_get_unchecked::<Option<&str>, _>(at).map_err(translate)? else { return Ok(Value::Null) };
+    let value = match row.column(at).type_info().name() {
+        "BOOL" => Some(Value::Bool(text == "t")),
+        // PostgreSQL's sum of integers is numeric. Reading it as an integer gives the same row as SQLite.
+        "INT2" | "INT4" | "INT8" | "NUMERIC" => Value::from_number(text),
+        "FLOAT4" | "FLOAT8" => return float(text.parse().map_err(Error::failed)?),
+        "DATE" => text.parse().ok().map(Value::Date),
+        "TIMESTAMPTZ" => text.parse::<Timestamp>().ok().map(Value::Timestamp),
+        "TIMESTAMP" => {
+            text.parse::<DateTime>().and_then(|time| Offset::UTC.to_timestamp(time)).ok().map(Value::Timestamp)
+        }
+        "JSON" | "JSONB" => return Value::from_json(text),
+        _ => Some(text.into()),
+    };
+    value.ok_or_else(|| Error::failed(format!("`{text}` is out of range; round it or cast it to text in the query")))
+}
+
+/// A float as the decimal that it was written from: 0.1 + 0.2 is 0.3.
+fn float(number: f64) -> Result<Value> {
+    let rounded = format!("{number:.*e}", super::statement::FLOAT_DIGITS as usize - 1).parse::<f64>().unwrap_or(number);
+    Value::from_number(&rounded.to_string())
+        .ok_or_else(|| Error::failed(format!("{number} is out of range; round it or cast it to text in the query")))
+}

@@ -1,0 +1,37 @@
+//! Users' own SQL and tables. Their values are always bound, never spliced in.
+
+mod cursor;
+mod lexer;
+mod statement;
+mod table;
+
+use std::borrow::Cow;
+
+pub use cursor::Cursor;
+use recoup_core::Value;
+pub use statement::Statement;
+pub use table::Table;
+
+use crate::driver::Arg;
+
+/// A value as text that PostgreSQL casts to any fitting type.
+fn text_arg(value: &Value) -> Arg<'_> {
+    Arg::Text(match value {
+        Value::Null => None,
+        Value::Text(text) => Some(Cow::Borrowed(text)),
+        other => Some(other.to_string().into()),
+    })
+}
+
+/// A value as SQLite stores it.
+fn sqlite_arg(value: &Value) -> Arg<'_> {
+    match value {
+        Value::Int(number) => Arg::from(*number),
+        Value::Bool(flag) => Arg::from(*flag),
+        other => text_arg(other),
+    }
+}
+
+fn quote(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}

@@ -1,0 +1,292 @@
+//! A user's statement with `:name` parameters, and running it for many rows.
+
+use std::sync::{Arc, PoisonError};
+
+use recoup_core::{Error, ErrorKind, Result, Value};
+use sqlx::{
+    AssertSqlSafe, Either, Executor, SqlSafeStr, Statement as _,
+    postgres::{PgTypeInfo, types::Oid},
+};
+
+use super::{
+    lexer::{self, Kind, Token},
+    sqlite_arg, text_arg,
+};
+use crate::{
+    Tx,
+    driver::{Arg, Connection, args, sqlite, translate},
+};
+
+const TRANSACTION_CONTROL: [&str; 8] = ["begin", "start", "commit", "end", "rollback", "abort", "savepoint", "release"];
+/// A float holds this many digits exactly.
+pub(super) const FLOAT_DIGITS: u32 = 15;
+
+/// One SQL statement with `:name` parameters.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Statement {
+    source: String,
+    /// The text before each parameter, and after the last.
+    between: Vec<String>,
+    parameters: Vec<String>,
+    /// In a plain `insert … values (…)`, where the tuple starts. Many rows then go into one statement.
+    tuple_at: Option<usize>,
+}
+
+impl Statement {
+    /// Reads one or more statements.
+    ///
+    /// # Errors
+    /// If a quote is not closed, there is no statement, or one would end Recoup's transaction.
+    pub fn parse(sql: &str) -> Result<Vec<Self>> {
+        let statements = lexer::statements(sql)?;
+        if statements.is_empty() {
+            return Err(Error::usage("there is no SQL statement here"));
+        }
+        statements.iter().map(|tokens| Self::from_tokens(tokens)).collect()
+    }
+
+    /// The statement as written.
+    pub fn source(&self) -> &str {
+        &self.source
+    }
+
+    /// The name of each parameter, in order, repeats included.
+    pub fn parameters(&self) -> &[String] {
+        &self.parameters
+    }
+
+    fn from_tokens(tokens: &[Token<'_>]) -> Result<Self> {
+        if let Some(word) = TRANSACTION_CONTROL.iter().find(|word| tokens[0].is(word)) {
+            return Err(Error::usage(format!(
+                "leave out `{word}`: Recoup runs these statements in one transaction of its own"
+            )));
+        }
+        let (mut between, mut parameters) = (vec![String::new()], Vec::new());
+        for token in tokens {
+            if token.kind == Kind::Parameter {
+                parameters.push(token.text[1..].to_owned());
+                between.push(String::new());
+            } else if let Some(text) = between.last_mut() {
+                text.push_str(token.text);
+            }
+        }
+        let source = tokens.iter().map(|token| token.text).collect();
+        Ok(Self { source, between, parameters, tuple_at: tuple_start(tokens) })
+    }
+
+    /// The SQL for `rows` rows, with `placeholder(parameter, its number among all)` for each parameter.
+    fn sql(&self, rows: usize, placeholder: impl Fn(usize, usize) -> String) -> String {
+        let (head, opening) = self.between[0].split_at(self.tuple_at.unwrap_or(0));
+        let mut sql = head.to_owned();
+        for row in 0..rows {
+            sql += if row == 0 { "" } else { "," };
+            sql += opening;
+            for (parameter, text) in self.between[1..].iter().enumerate() {
+                sql += &placeholder(parameter, row * self.parameters.len() + parameter + 1);
+                sql += text;
+            }
+        }
+        sql
+    }
+}
+
+/// Where the tuple of `insert … values (…)` starts, if it ends the statement and reads no table.
+fn tuple_start(tokens: &[Token<'_>]) -> Option<usize> {
+    let values = tokens.iter().position(|token| token.is("values"))?;
+    let (head, tuple) = tokens.split_at(values + 1);
+    let mut depth = 0;
+    let closed_at = tuple.iter().position(|token| {
+        depth += i32::from(token.is("(")) - i32::from(token.is(")"));
+        token.is(")") && depth == 0
+    })?;
+    let plain = tokens[0].is("insert")
+        && closed_at == tuple.len() - 1
+        && !head.iter().any(|token| token.kind == Kind::Parameter)
+        && tuple.iter().any(|token| token.kind == Kind::Parameter)
+        && !tokens.iter().any(|token| token.is("select") || token.is("last_insert_rowid"));
+    plain.then(|| head.iter().map(|token| token.text.len()).sum())
+}
+
+impl Tx {
+    /// Runs `statement` once for each row. A row holds a value for each of [`Statement::parameters`].
+    pub async fn run_statement(&mut self, statement: &Statement, rows: &[Vec<Value>]) -> Result<()> {
+        let mut left = rows;
+        while !left.is_empty() {
+            let count = statement.tuple_at.map_or(1, |_| sqlite::piece_size(left.len(), statement.parameters.len()));
+            let (piece, rest) = left.split_at(count);
+            let (sql, args) = self.bind(statement, piece).await?;
+            self.execute(&sql, &args).await?;
+            left = rest;
+        }
+        Ok(())
+    }
+
+    /// Checks the constraints that would otherwise wait for the commit, while their rows can still be found.
+    pub async fn check_deferred(&mut self) -> Result<()> {
+        if let Connection::Postgres(_) = self.connection {
+            self.script("savepoint checked; set constraints all immediate; rollback to checked; release checked")
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// The SQL and parameters that run `statement` for `rows`. More than one row needs a plain insert.
+    pub(super) async fn bind<'a>(
+        &mut self,
+        statement: &Statement,
+        rows: &'a [Vec<Value>],
+    ) -> Result<(String, Vec<Arg<'a>>)> {
+        let values = rows.iter().flatten();
+        match &mut self.connection {
+            Connection::Sqlite(connection) => {
+                connection.allow_abort().await?;
+                // Bound as text, a decimal would compare as greater than every number.
+                let as_number = |value: &Value| match value {
+                    Value::Decimal(number) => number.normalize().mantissa().unsigned_abs() < 10u128.pow(FLOAT_DIGITS),
+                    _ => false,
+                };
+                let sql = statement.sql(rows.len(), |parameter, _| {
+                    let cast = statement.tuple_at.is_none() && as_number(&rows[0][parameter]);
+                    (if cast { "cast(? as numeric)" } else { "?" }).to_owned()
+                });
+                Ok((sql, values.map(sqlite_arg).collect()))
+            }
+            Connection::Postgres(connection) => {
+                if statement.tuple_at.is_none() {
+                    connection.restore_planner().await?;
+                }
+                let casts = self.casts(statement, rows).await?;
+                let sql = statement.sql(rows.len(), |parameter, number| format!("(${number}::{})", casts[parameter]));
+                Ok((sql, values.map(text_arg).collect()))
+            }
+        }
+    }
+
+    /// The type that PostgreSQL should read each parameter as.
+    ///
+    /// Text takes the type that its place in the statement calls for, as a quoted literal would. Numbers and dates keep
+    /// their own, unless only the other way works.
+    async fn casts(&mut self, statement: &Statement, rows: &[Vec<Value>]) -> Result<Arc<[String]>> {
+        let own: Vec<_> = (0..statement.parameters.len()).map(|at| own_type(rows.iter().map(|row| &row[at]))).collect();
+        let Connection::Postgres(connection) = &self.connection else { return Ok(Arc::default()) };
+        let (known, key) = (Arc::clone(&connection.casts), format!("{own:?}{}", statement.source));
+        if let Some(casts) = known.lock().unwrap_or_else(PoisonError::into_inner).get(&key) {
+            return Ok(Arc::clone(casts));
+        }
+        let mut casts: Arc<[String]> = own.iter().map(|name| (*name).to_owned()).collect();
+        for open in [&["text"][..], &["text", "date", "timestamptz"], &["text", "date", "timestamptz", "bigint"]] {
+            if !own.iter().any(|name| open.contains(name)) {
+                continue;
+            }
+            let sql = statement.sql(1, |at, number| match open.contains(&own[at]) {
+                true => format!("${number}"),
+                false => format!("(${number}::text::{})", own[at]),
+            });
+            if let Some(mut inferred) = self.infer(sql).await? {
+                casts = own
+                    .iter()
+                    .zip(&mut inferred)
+                    .map(|(own, inferred)| match open.contains(own) {
+                        true => std::mem::take(inferred),
+                        false => (*own).to_owned(),
+                    })
+                    .collect();
+                known.lock().unwrap_or_else(PoisonError::into_inner).insert(key, Arc::clone(&casts));
+                break;
+            }
+        }
+        Ok(casts)
+    }
+
+    /// The parameter types that the server gives `sql`, or `None` if it refuses it.
+    async fn infer(&mut self, sql: String) -> Result<Option<Vec<String>>> {
+        self.script("savepoint infer").await?;
+        let Connection::Postgres(connection) = &mut self.connection else { return Ok(None) };
+        // The comment keeps this apart from the statement that is really run, in the driver's cache.
+        let prepared = connection.inner.prepare(AssertSqlSafe(format!("/* types */ {sql}")).into_sql_str()).await;
+        let oids: Result<Vec<_>> = prepared.map_err(translate).map(|prepared| match prepared.parameters() {
+            Some(Either::Left(types)) => types.iter().map(PgTypeInfo::oid).collect(),
+            _ => Vec::new(),
+        });
+        if oids.as_ref().is_err_and(|error| error.kind() == ErrorKind::Transient) {
+            return oids.map(|_| None);
+        }
+        self.script("rollback to infer; release infer").await?;
+        let Ok(oids) = oids else { return Ok(None) };
+        let mut names = Vec::new();
+        for oid in oids {
+            let oid = oid.map_or(25, |Oid(oid)| oid);
+            names.push(self.query_one("select format_type($1::oid, -1)", &args![oid]).await?.text(0)?);
+        }
+        Ok(Some(names))
+    }
+}
+
+/// The PostgreSQL type that holds all of `values`.
+fn own_type<'a>(values: impl Iterator<Item = &'a Value>) -> &'static str {
+    let types = values.filter(|value| !value.is_null()).map(|value| match value {
+        Value::Bool(_) => "boolean",
+        Value::Int(_) => "bigint",
+        Value::Decimal(_) => "numeric",
+        Value::Date(_) => "date",
+        Value::Timestamp(_) => "timestamptz",
+        _ => "text",
+    });
+    let widen = |a, b| match (a, b) {
+        _ if a == b => a,
+        ("bigint", "numeric") | ("numeric", "bigint") => "numeric",
+        _ => "text",
+    };
+    types.reduce(widen).unwrap_or("text")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn shapes(sql: &str) -> Vec<String> {
+        let statements = Statement::parse(sql).unwrap();
+        let rows = |statement: &Statement| if statement.tuple_at.is_some() { 2 } else { 1 };
+        statements.iter().map(|s| s.sql(rows(s), |at, number| format!("<{}{number}>", s.parameters[at]))).collect()
+    }
+
+    #[test]
+    fn parameters_are_found_only_in_code() {
+        for (sql, expected) in [
+            ("select :a::text, ':b', \":c\" -- :d", &["select <a1>::text, ':b', \":c\""][..]),
+            ("select /* :a */ $$ :b; $$, E'\\' :c', :금액", &["select /* :a */ $$ :b; $$, E'\\' :c', <금액1>"]),
+            ("select 1; select ';' ;\n", &["select 1", "select ';'"]),
+            ("insert into t values (:a, f(:b));", &["insert into t values (<a1>, f(<b2>)), (<a3>, f(<b4>))"]),
+            (
+                "insert into t values (:a) on conflict (a) do nothing",
+                &["insert into t values (<a1>) on conflict (a) do nothing"],
+            ),
+            (
+                "insert into t values ((select max(a) from t) + :a)",
+                &["insert into t values ((select max(a) from t) + <a1>)"],
+            ),
+            (
+                "create trigger x after insert on t begin select case 1 when 1 then 2 end; select 3; end; select 4",
+                &[
+                    "create trigger x after insert on t begin select case 1 when 1 then 2 end; select 3; end",
+                    "select 4",
+                ],
+            ),
+        ] {
+            assert_eq!(shapes(sql), expected);
+        }
+    }
+
+    #[test]
+    fn mistakes_are_named() {
+        for (sql, expected) in [
+            ("update t set a = 1; COMMIT", "leave out `commit`"),
+            ("select 'open", "is never closed"),
+            ("select {{ date }}", "never templated"),
+            ("select $1", "by name"),
+            (" -- nothing", "no SQL statement"),
+        ] {
+            assert!(Statement::parse(sql).unwrap_err().message().contains(expected), "{sql}");
+        }
+    }
+}
