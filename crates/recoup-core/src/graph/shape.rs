@@ -64,8 +64,8 @@ impl Graph {
         let mut graph = Self { tasks, order };
         graph.check_rules(nodes)?;
         graph.check_size(nodes)?;
-        for task in 0..nodes.len() {
-            match nodes[task].role {
+        for (task, node) in nodes.iter().enumerate() {
+            match node.role {
                 Role::Normal => {}
                 Role::Setup => graph.gate_behind_setup(task),
                 Role::Teardown => graph.gate_teardown(task),
