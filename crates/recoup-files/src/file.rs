@@ -78,7 +78,7 @@ impl OpenFile {
     }
 
     pub(crate) fn digest(&self) -> String {
-        self.rows.digest()
+        self.rows.tap().digest()
     }
 
     fn advance(&mut self, fields: &mut [Field]) -> Result<Option<Record>> {

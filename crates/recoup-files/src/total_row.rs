@@ -24,15 +24,7 @@ impl TotalWatch {
 
     /// Judges each row in turn.
     pub(crate) fn is_total(&mut self, row: &RawRow, values: &[Value]) -> bool {
-        let first = row.first_filled();
-        let has_gap = values.iter().any(Value::is_null);
-        let total = if self.is_label(first) {
-            // A whole row with its own date is a payment to somebody called Total.
-            has_gap || !self.kinds.iter().any(|kind| kind.is_time())
-        } else {
-            self.repeats_sum(values)
-                && (first.split_whitespace().any(|word| self.is_label(word)) || has_gap && self.only_numbers(values))
-        };
+        let total = self.is_labelled(row, values) || self.repeats_sum(values) && self.is_nobodys(row, values);
         if !total {
             self.rows += 1;
             for (sum, value) in self.sums.iter_mut().zip(values) {
@@ -54,8 +46,20 @@ impl TotalWatch {
             && self.sums.iter().zip(values).any(|(sum, value)| !sum.is_zero() && value.as_decimal() == Some(*sum))
     }
 
-    /// Whether every value is a sum, so that nothing says whose row this is.
-    fn only_numbers(&self, values: &[Value]) -> bool {
-        self.sums.iter().zip(values).all(|(sum, value)| value.is_null() || value.as_decimal() == Some(*sum))
+    /// A whole row with its own date is a payment to somebody called Total.
+    fn is_labelled(&self, row: &RawRow, values: &[Value]) -> bool {
+        self.is_label(row.first_filled())
+            && (values.iter().any(Value::is_null) || !self.kinds.iter().any(|kind| kind.is_time()))
+    }
+
+    /// Whether the row speaks of a total, or has nothing but sums and gaps.
+    fn is_nobodys(&self, row: &RawRow, values: &[Value]) -> bool {
+        let is_gap = |index| row.value(index).text.is_empty();
+        let only_sums =
+            (0..values.len()).all(|index| is_gap(index) || values[index].as_decimal() == Some(self.sums[index]));
+        // Integers are often numbered rows, and row 3 comes after 1 and 2.
+        let has_amount = (0..values.len()).any(|index| !is_gap(index) && self.kinds[index] != ColumnType::Integer);
+        let unnamed = row.texts().next() == Some("") || has_amount && (0..values.len()).any(is_gap);
+        only_sums && unnamed || row.texts().flat_map(str::split_whitespace).any(|word| self.is_label(word))
     }
 }

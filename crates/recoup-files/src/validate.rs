@@ -19,13 +19,13 @@ impl FileSpec {
 
     /// `format` is `None` while it depends on a file's extension, which never means fixed-width.
     pub(crate) fn validate_for(&self, format: Option<Format>) -> Result<()> {
-        let fixed = format == Some(Format::FixedWidth);
+        let (declared, fixed) = (self.declared_format(), format == Some(Format::FixedWidth));
         ensure(!self.columns.is_empty(), "columns", "name at least one column")?;
         ensure(self.columns.iter().any(|column| !column.optional), "columns", "not every column can be optional")?;
         self.validate_columns(&self.columns, fixed, &mut HashSet::new())?;
-        for column in self.columns.iter().filter(|column| !fixed && column.position.is_some()) {
+        if let Some(column) = self.columns.iter().find(|column| !fixed && column.position.is_some()) {
             let why = "only a fixed-width column or a field of the trailer has a position";
-            ensure(false, "position", why).map_err(|error| error.under(&column.name).under("columns"))?;
+            return Err(Error::usage(why).under("position").under(&column.name).under("columns"));
         }
 
         let encoding = self.text_encoding()?;
@@ -33,12 +33,12 @@ impl FileSpec {
         if let Some(delimiter) = self.delimiter {
             let usable = delimiter.is_ascii() && !delimiter.is_alphanumeric() && !"\"\r\n".contains(delimiter);
             ensure(usable, "delimiter", "use one ASCII character other than a letter, digit, quote or line end")?;
-            let delimited = matches!(format, None | Some(Format::Csv | Format::Tsv));
+            let delimited = matches!(declared, None | Some(Format::Csv | Format::Tsv));
             ensure(delimited, "delimiter", "only CSV and TSV have a delimiter")?;
         }
         let workbook = matches!(format, Some(Format::Xlsx | Format::Xls));
         ensure(!workbook || cfg!(feature = "workbooks"), "format", "this build lacks the `workbooks` feature")?;
-        ensure(self.sheet.is_none() || workbook || format.is_none(), "sheet", "only a workbook has sheets")?;
+        ensure(self.sheet.is_none() || workbook || declared.is_none(), "sheet", "only a workbook has sheets")?;
 
         for (key, given) in [
             ("record_length", self.record_length.is_some()),
@@ -118,8 +118,8 @@ impl Column {
         ensure(self.unit.as_ref().is_none_or(|unit| !unit.is_empty()), "unit", "must not be empty")?;
         if let Some(format) = &self.format {
             ensure(self.date_order.is_none(), "date_order", "`format` gives the order already")?;
-            let sample = Timestamp::UNIX_EPOCH;
-            let parsed = strtime::format(format, sample).and_then(|text| strtime::parse(format, text));
+            let sample = Timestamp::UNIX_EPOCH.to_zoned_datetime(TimeZone::UTC);
+            let parsed = strtime::format(format, &sample).and_then(|text| strtime::parse(format, text));
             let whole = parsed.is_ok_and(|parsed| parsed.to_date().is_ok() || parsed.to_timestamp().is_ok());
             ensure(whole, "format", format!("`{format}` does not give a whole date; write it like `%d/%m/%Y`"))?;
         }

@@ -9,8 +9,6 @@ use crate::{ColumnType, DecimalMark};
 
 pub(super) const NOT_A_NUMBER: &str = "is not a number";
 const TOO_LARGE: &str = "has too many digits";
-/// Spreadsheets shorten numbers from here up to a form such as 1.23457E+11, and save them so.
-const SHORTENED_FROM: u128 = 100_000_000_000;
 
 /// An amount without its sign and unit. What its digits mean may still depend on the decimal mark.
 pub(super) struct Amount {
@@ -104,9 +102,6 @@ impl Number {
     pub(super) fn value(self, kind: ColumnType) -> Result<Value, Fault> {
         if self.digits.unsigned_abs() == i128::MAX as u128 {
             return Err(TOO_LARGE.into());
-        }
-        if self.places < 0 && self.at_places(0).is_some_and(|whole| whole.unsigned_abs() >= SHORTENED_FROM) {
-            return Err("may have lost digits in a spreadsheet; write the number in full".into());
         }
         let Some(scale) = kind.places() else {
             let places = self.places.max(0);

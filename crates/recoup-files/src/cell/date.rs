@@ -28,6 +28,8 @@ const MONTHS: [&str; 12] = [
     "december",
 ];
 const WEEKDAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
+/// An earlier year is a slip, or digits in another order.
+const FIRST_YEAR: u64 = 1900;
 /// 1954 to 2119. A number outside is more likely an amount in the wrong column.
 const SERIALS: RangeInclusive<u64> = 20_000..=80_000;
 
@@ -74,8 +76,12 @@ pub(super) fn by_format(text: &str, format: &str) -> Result<Moment, Fault> {
     if let Some(instant) = parsed.timestamp() {
         return Ok(Moment { civil: Offset::UTC.to_datetime(instant), offset: Some(Offset::UTC) });
     }
+    if parsed.iana_time_zone().is_some() {
+        let zoned = parsed.to_zoned_datetime().map_err(|_| misfit())?;
+        return Ok(Moment { civil: zoned.datetime(), offset: Some(zoned.offset()) });
+    }
     // `%Y` takes `26` for the year 26.
-    let civil = parsed.to_datetime().ok().filter(|civil| civil.year() >= 1000).ok_or_else(misfit)?;
+    let civil = parsed.to_datetime().ok().filter(|civil| civil.year() >= FIRST_YEAR as i16).ok_or_else(misfit)?;
     Ok(Moment { civil, offset: parsed.offset() })
 }
 
@@ -128,7 +134,7 @@ fn date(year: Digits, month: Digits, day: Digits) -> Option<Date> {
     let year = match (year.count, year.value) {
         (2, year @ ..69) => 2000 + year,
         (2, year) => 1900 + year,
-        (4, year @ 1000..) => year,
+        (4, year @ FIRST_YEAR..) => year,
         _ => return None,
     };
     if month.count > 2 || day.count > 2 {
@@ -201,7 +207,7 @@ impl<'a> Scan<'a> {
 
     /// `260403`, `20260403`, `03042026` or `20260403153000`.
     fn compact(&mut self, digits: Digits) -> Option<(Day, Option<Time>)> {
-        let year_first = |[year, month, day]: [Digits; 3]| date(year, month, day).filter(|date| date.year() >= 1900);
+        let year_first = |[year, month, day]: [Digits; 3]| date(year, month, day);
         self.0 = self.0.trim_start();
         match digits.count {
             6 => Some((Day::Parts(digits.cut([2, 2, 2])), None)),

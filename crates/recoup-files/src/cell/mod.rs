@@ -18,6 +18,10 @@ use crate::{
 /// A value under each convention, in the order of [`DecimalMark::ALL`] or [`DateOrder::ALL`].
 pub(crate) type Readings = [Option<Value>; 3];
 
+// Only which readings exist, and whether they differ, is looked at.
+const EITHER_MARK: Readings = [Some(Value::Int(0)), Some(Value::Int(1)), None];
+const POINT_ONLY: Readings = [Some(Value::Int(0)), None, None];
+
 /// Why a cell has no value.
 #[derive(Debug)]
 pub(crate) enum Fault {
@@ -100,6 +104,7 @@ impl Field {
         match (cell.form, self.column.kind) {
             (Form::Broken(cause), _) => Err(cause.into()),
             _ if cell.text.is_empty() => Ok(Value::Null),
+            (Form::Written, _) if text::is_shortened(cell.text) => Err(text::SHORTENED.into()),
             (_, ColumnType::Text) => text::read(cell.text),
             (_, ColumnType::Bool) => text::read_bool(cell.text),
             (_, ColumnType::Date | ColumnType::Timestamp) => self.read_time(cell),
@@ -109,7 +114,7 @@ impl Field {
 
     /// What `cell` says about the column's convention. `None` if it says nothing.
     pub(crate) fn readings(&self, cell: Cell<'_>) -> Option<Readings> {
-        if cell.form != Form::Written {
+        if cell.form != Form::Written && !(cell.form == Form::Typed && self.kind().is_time()) {
             return None;
         }
         if self.kind().is_time() {
@@ -118,17 +123,15 @@ impl Field {
         }
         let amount = Amount::parse(cell.text, self.column.unit.as_deref()).ok()?;
         if !amount.has_mark() {
-            // Stands for "as written, or with implied decimals", which any value with a mark settles.
-            return self.may_imply_decimals().then_some([Some(Value::Bool(true)), Some(Value::Bool(false)), None]);
+            // As written, or with implied decimals? Any value with a mark settles that.
+            return self.may_imply_decimals().then_some(EITHER_MARK);
         }
         let [point, comma] = [DecimalMark::Point, DecimalMark::Comma].map(|mark| amount.number(mark));
         Some(match (point, comma) {
             // Nobody writes a whole number with three decimals after a comma.
-            (Some(_), Some(_)) if self.kind().places() == Some(0) && amount.has(DecimalMark::Comma) => {
-                [Some(Value::Null), None, None]
-            }
+            (Some(_), Some(_)) if self.kind().places() == Some(0) && amount.has(DecimalMark::Comma) => POINT_ONLY,
             // That 1.234 is too fine for its column does not make it 1234.
-            (Some(_), Some(_)) => [Some(Value::Bool(true)), Some(Value::Bool(false)), None],
+            (Some(_), Some(_)) => EITHER_MARK,
             _ => [point, comma, None].map(|number| number?.value(self.kind()).ok()),
         })
     }
@@ -205,6 +208,9 @@ impl Field {
         let choice = self.choice()?;
         let (mark, other) = (DecimalMark::ALL[choice], DecimalMark::ALL[1 - choice]);
         let Some(number) = amount.number(mark) else {
+            if matches!(self.convention, Convention::Inferred { line: 0, .. }) {
+                return Ok(amount.number(other));
+            }
             return amount.number(other).map_or(Ok(None), |_| Err(self.contradiction("decimal_mark", mark)));
         };
         // One mistyped `12,50` or `12.000` must not turn thousands into units.
@@ -212,11 +218,9 @@ impl Field {
             self.kind().places().is_some_and(|places| places == 0 || places < 3 && mark == DecimalMark::Comma);
         let inferred = matches!(self.convention, Convention::Inferred { .. });
         if inferred && unlikely && amount.has(mark) && amount.number(other).is_some() {
-            return Err(format!(
-                "has three decimals, or else thousands; if they are decimals, set `decimal_mark: {mark}`"
-            )
-            .as_str()
-            .into());
+            let cause =
+                format!("has three decimals, or else thousands; if they are decimals, set `decimal_mark: {mark}`");
+            return Err(Fault::Invalid(cause));
         }
         Ok(Some(number))
     }
@@ -237,7 +241,8 @@ impl Field {
         let by_format = self.column.format.as_deref().map(|format| date::by_format(cell.text, format));
         let moment = match by_format {
             Some(Ok(moment)) => moment,
-            Some(Err(fault)) if cell.form == Form::Written => return Err(fault),
+            // A sheet's own dates are in ISO form, whatever the text around them is in.
+            Some(Err(fault)) if cell.form == Form::Written || !cell.text.contains('-') => return Err(fault),
             _ => {
                 let written = Written::parse(cell.text).ok_or(date::NOT_A_DATE)?;
                 let order = DateOrder::ALL[if written.needs_order() { self.choice()? } else { 0 }];

@@ -5,6 +5,7 @@ use unicode_normalization::{IsNormalized, UnicodeNormalization, is_nfc_quick};
 
 use super::Fault;
 
+pub(super) const SHORTENED: &str = "has lost digits in a spreadsheet; write it in full";
 const EXCERPT_CHARS: usize = 60;
 const TRUE: [&str; 7] = ["true", "t", "yes", "y", "1", "예", "참"];
 const FALSE: [&str; 8] = ["false", "f", "no", "n", "0", "아니오", "아니요", "거짓"];
@@ -34,6 +35,18 @@ pub(crate) fn excerpt(text: &str) -> String {
         }
     }
     shown
+}
+
+/// Spreadsheets show a number of 12 digits or more, such as an account's, as `1.23457E+11`, and save it so.
+pub(super) fn is_shortened(text: &str) -> bool {
+    match text.as_bytes() {
+        [digits @ .., b'E', b'+', tens @ b'1'..=b'9', ones @ b'0'..=b'9'] => {
+            (*tens, *ones) != (b'1', b'0')
+                && (1..=8).contains(&digits.len())
+                && digits.iter().all(|byte| byte.is_ascii_digit() || b"-.,".contains(byte))
+        }
+        _ => false,
+    }
 }
 
 /// Text that looks the same is made the same, so that it is one key and one payee.

@@ -14,7 +14,7 @@ use super::{
     mib,
     table::{HeaderSearch, Layout},
 };
-use crate::{FileSpec, Format, limits};
+use crate::{FileSpec, Format, fingerprint::Tap, limits};
 
 const DELIMITERS: &[u8] = b",;\t|";
 /// The most text that a header with line ends inside its headings may have.
@@ -78,12 +78,8 @@ impl Rows for DelimitedRows {
         &self.layout.heading
     }
 
-    fn bytes_read(&self) -> u64 {
-        self.lines.tap.bytes_read()
-    }
-
-    fn digest(&self) -> String {
-        self.lines.tap.digest()
+    fn tap(&self) -> &Tap {
+        &self.lines.tap
     }
 }
 

@@ -5,7 +5,7 @@ use std::{ops::Range, path::Path};
 use recoup_core::{Error, Result};
 
 use super::{Form, RawRow, Role, Rows, Span, at_line, lines::Lines};
-use crate::{Column, ColumnType, FileSpec, cell::trim};
+use crate::{Column, ColumnType, FileSpec, cell::trim, fingerprint::Tap};
 
 pub(super) struct FixedRows {
     lines: Lines,
@@ -58,16 +58,17 @@ impl FixedRows {
         let [header, trailer] = [&spec.header, &spec.trailer]
             .map(|record| record.as_ref().map(|record| Shape::new(&record.marker, &record.columns)));
 
-        let start = lines.ahead()?.trim_ascii_end();
-        let one_line = memchr::memchr2(b'\n', b'\r', start).is_none();
-        if one_line && spec.record_length.is_none() && start.len() > data.length() {
+        let start = lines.ahead()?;
+        let (first, rest) = start.split_at(memchr::memchr2(b'\n', b'\r', start).unwrap_or(start.len()));
+        let one_line = rest.iter().all(|byte| *byte <= b' ');
+        let unbroken = one_line && first.len() >= 2 * spec.record_length.unwrap_or(data.length());
+        if unbroken && spec.record_length.is_none() {
             return Err(at_line(1, "the file is one line that may hold several records; set `record_length`"));
         }
-        let unbroken = one_line && spec.record_length.is_some_and(|length| start.len() > length);
         Ok(Self { lines, data, header, trailer, record_length: spec.record_length, unbroken, started: false })
     }
 
-    fn cut(&self, shape: &Shape, row: &mut RawRow) -> Result<()> {
+    fn cut(&self, role: Role, shape: &Shape, row: &mut RawRow) -> Result<()> {
         let bytes = &self.lines.bytes;
         // Where the record cannot be trusted to line up, none of its values can.
         row.fault = match self.record_length {
@@ -77,6 +78,11 @@ impl FixedRows {
             _ if !row.raw().starts_with(&shape.marker) => {
                 Some(format!("the record does not start with the marker `{}`", shape.marker))
             }
+            None if role == Role::Data && bytes.iter().skip(shape.length()).any(|byte| *byte > b' ') => Some(format!(
+                "the record goes on after its last column, which ends at byte {}; widths count bytes of the file's \
+                 `encoding`; if the rest is not needed, set `record_length`",
+                shape.length()
+            )),
             _ => None,
         };
         if row.fault.is_some() {
@@ -123,7 +129,7 @@ impl Rows for FixedRows {
                 (_, Some(trailer)) if text.starts_with(&trailer.marker) => (Role::Trailer, trailer),
                 _ => (Role::Data, &self.data),
             };
-            self.cut(shape, row)?;
+            self.cut(role, shape, row)?;
             return Ok(Some(role));
         }
         if self.header.is_some() && !self.started {
@@ -132,11 +138,7 @@ impl Rows for FixedRows {
         Ok(None)
     }
 
-    fn bytes_read(&self) -> u64 {
-        self.lines.tap.bytes_read()
-    }
-
-    fn digest(&self) -> String {
-        self.lines.tap.digest()
+    fn tap(&self) -> &Tap {
+        &self.lines.tap
     }
 }

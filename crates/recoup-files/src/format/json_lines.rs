@@ -10,6 +10,7 @@ use super::{Form, RawRow, Role, Rows, Span, lines::Lines};
 use crate::{
     FileSpec,
     cell::{heading_key, trim},
+    fingerprint::Tap,
 };
 
 pub(super) struct JsonRows {
@@ -84,12 +85,8 @@ impl Rows for JsonRows {
         Ok(None)
     }
 
-    fn bytes_read(&self) -> u64 {
-        self.lines.tap.bytes_read()
-    }
-
-    fn digest(&self) -> String {
-        self.lines.tap.digest()
+    fn tap(&self) -> &Tap {
+        &self.lines.tap
     }
 }
 

@@ -36,8 +36,8 @@ impl Lines {
         let tap = Tap::open(path).map_err(unreadable)?;
         let mut input: Bytes = Box::new(BufReader::with_capacity(BUFFER, tap.clone()));
         if input.fill_buf().map_err(unreadable)?.starts_with(GZIP_MAGIC) {
-            let left = tap.size.saturating_mul(limits::GZIP_RATIO).saturating_add(limits::GZIP_BYTES as u64);
-            input = Box::new(BufReader::with_capacity(BUFFER, Gunzip { input: MultiGzDecoder::new(input), left }));
+            let gunzip = Gunzip { input: MultiGzDecoder::new(input), packed: tap.clone(), unpacked: 0 };
+            input = Box::new(BufReader::with_capacity(BUFFER, gunzip));
         }
         let start = input.fill_buf().map_err(unreadable)?;
         if WORKBOOK_MAGIC.iter().any(|magic| start.starts_with(magic)) {
@@ -108,17 +108,20 @@ impl Lines {
 
 struct Gunzip {
     input: MultiGzDecoder<Bytes>,
-    left: u64,
+    packed: Tap,
+    unpacked: u64,
 }
 
 impl Read for Gunzip {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let damaged = |error| io::Error::other(format!("the gzip data is damaged or cut short ({error})"));
         let count = self.input.read(buffer).map_err(damaged)?;
-        self.left = self.left.checked_sub(count as u64).ok_or_else(|| {
+        self.unpacked += count as u64;
+        if self.unpacked > limits::GZIP_BYTES as u64 + limits::GZIP_RATIO * self.packed.bytes_read() {
             let (bytes, ratio) = (mib(limits::GZIP_BYTES), limits::GZIP_RATIO);
-            io::Error::other(format!("it unpacks to more than the limit of {bytes} plus {ratio} times its size"))
-        })?;
+            let cause = format!("it unpacks to more than the limit of {bytes} plus {ratio} times its size");
+            return Err(io::Error::other(cause + "; unpack it first"));
+        }
         Ok(count)
     }
 }

@@ -18,7 +18,7 @@ use std::{
 use recoup_core::{Error, Result};
 
 pub(crate) use self::fixed::byte_ranges;
-use crate::{FileSpec, Format, cell::trim, limits};
+use crate::{FileSpec, Format, cell::trim, fingerprint::Tap, limits};
 
 /// A file whose rows can be read from the start more than once.
 pub(crate) enum Source {
@@ -41,10 +41,13 @@ pub(crate) trait Rows: Send {
         ""
     }
 
-    fn bytes_read(&self) -> u64;
+    /// The file underneath.
+    fn tap(&self) -> &Tap;
 
-    /// The digest of the file's bytes, once the last row has been read.
-    fn digest(&self) -> String;
+    /// How far into the file the rows have come.
+    fn bytes_read(&self) -> u64 {
+        self.tap().bytes_read()
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -126,9 +129,14 @@ impl RawRow {
         Cell { text: self.text_of(span), form: span.form }
     }
 
+    /// The text of every cell, in the file's order.
+    pub(crate) fn texts(&self) -> impl Iterator<Item = &str> {
+        self.cells.iter().map(|span| self.text_of(span))
+    }
+
     /// Empty if the whole row is.
     pub(crate) fn first_filled(&self) -> &str {
-        self.cells.iter().map(|span| self.text_of(span)).find(|text| !text.is_empty()).unwrap_or_default()
+        self.texts().find(|text| !text.is_empty()).unwrap_or_default()
     }
 
     fn start(&mut self, line: u64, raw: &str) {

@@ -2,10 +2,10 @@
 
 use recoup_core::{Error, Result};
 
-use super::{RawRow, Role, Span, at_line};
+use super::{Form, RawRow, Role, Span, at_line};
 use crate::{
     Column, ColumnType, FileSpec,
-    cell::{excerpt, heading_key},
+    cell::{excerpt, heading_key, trim},
     limits,
 };
 
@@ -42,7 +42,7 @@ impl<'a> HeaderSearch<'a> {
 
     /// The layout, if `row` is the header.
     pub(super) fn consider(&mut self, row: &RawRow) -> Result<Option<Layout>> {
-        let headings: Vec<&str> = row.cells.iter().map(|span| row.text_of(span)).collect();
+        let headings: Vec<&str> = row.texts().collect();
         let keys: Vec<String> = headings.iter().map(|heading| heading_key(heading)).collect();
         let lacks = |column: &&Column| !column.optional && !keys.contains(&heading_key(column.heading()));
         let missing: Vec<_> = self.spec.columns.iter().filter(lacks).map(Column::heading).collect();
@@ -95,7 +95,7 @@ impl Layout {
     /// Programs leave out empty cells at the end of a row, so missing text is null, unless the row `may_be_cut`.
     pub(super) fn pick(&self, row: &mut RawRow, may_be_cut: bool) -> Result<Option<Role>> {
         let first = row.first_filled();
-        if first.is_empty() && row.cells.iter().all(|span| span.form == super::Form::Written) {
+        if first.is_empty() && row.cells.iter().all(|span| span.form == Form::Written) {
             return Ok(None);
         }
         let (role, places) = match &self.trailer {
@@ -113,7 +113,7 @@ impl Layout {
                     format!("the row has more filled cells than the header's {width}: `{extra}` has no heading");
                 return Err(at_line(row.line, cause + "; give it one, or quote the value that holds the delimiter"));
             }
-            if row.raw() == self.heading {
+            if trim(row.raw()) == trim(&self.heading) {
                 row.fault = Some("the row repeats the header".to_owned());
                 row.values.resize(places.len(), Span::default());
                 return Ok(Some(role));

@@ -99,12 +99,15 @@ impl Rows for SheetRows {
         self.tap.size * self.next as u64 / self.sheet.cells.len() as u64
     }
 
-    fn digest(&self) -> String {
-        self.tap.digest()
+    fn tap(&self) -> &Tap {
+        &self.tap
     }
 }
 
 fn open_workbook(bytes: &[u8]) -> Result<Workbook<'_>> {
+    if bytes.is_empty() {
+        return Err(Error::failed("the file is empty"));
+    }
     let refuse = |cause: &dyn std::fmt::Display| {
         Error::failed(format!("cannot be read as a workbook ({cause}); if it is text, set `format: csv`"))
     };
