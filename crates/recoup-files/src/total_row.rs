@@ -1,6 +1,6 @@
 //! Notices the totals that people add below their rows, which would pay everything a second time.
 
-use recoup_core::{Decimal, Value};
+use recoup_core::Value;
 
 use crate::{Column, ColumnType, format::RawRow};
 
@@ -12,14 +12,14 @@ pub(crate) struct TotalWatch {
     labels: Vec<&'static str>,
     kinds: Vec<ColumnType>,
     /// For each column of numbers, the sum of the rows so far.
-    sums: Vec<Decimal>,
+    sums: Vec<Value>,
     rows: u64,
 }
 
 impl TotalWatch {
     pub(crate) fn new(columns: &[Column]) -> Self {
         let kinds = columns.iter().map(|column| column.kind).collect();
-        Self { labels: LABELS.split('|').collect(), kinds, sums: vec![Decimal::ZERO; columns.len()], rows: 0 }
+        Self { labels: LABELS.split('|').collect(), kinds, sums: vec![Value::Null; columns.len()], rows: 0 }
     }
 
     /// Judges each row in turn.
@@ -28,8 +28,11 @@ impl TotalWatch {
         if !total {
             self.rows += 1;
             for (sum, value) in self.sums.iter_mut().zip(values) {
-                if let Some(number) = value.as_decimal() {
-                    *sum = sum.saturating_add(number);
+                match (sum, value) {
+                    (Value::Int(sum), Value::Int(number)) => *sum = sum.saturating_add(*number),
+                    (Value::Decimal(sum), Value::Decimal(number)) => *sum = sum.saturating_add(*number),
+                    (sum, Value::Int(_) | Value::Decimal(_)) => *sum = value.clone(),
+                    _ => {}
                 }
             }
         }
@@ -38,12 +41,18 @@ impl TotalWatch {
 
     fn is_label(&self, text: &str) -> bool {
         let text = text.trim_end_matches([':', ' ']);
-        text.len() <= LONGEST_LABEL && self.labels.iter().any(|label| label.eq_ignore_ascii_case(text))
+        text.len() <= LONGEST_LABEL
+            && !text.ends_with(|c: char| c.is_ascii_digit())
+            && self.labels.iter().any(|label| label.eq_ignore_ascii_case(text))
     }
 
     fn repeats_sum(&self, values: &[Value]) -> bool {
-        self.rows >= 2
-            && self.sums.iter().zip(values).any(|(sum, value)| !sum.is_zero() && value.as_decimal() == Some(*sum))
+        let repeats = |pair| match pair {
+            (&Value::Int(sum), &Value::Int(number)) => sum == number && sum != 0,
+            (Value::Decimal(sum), Value::Decimal(number)) => sum == number && !sum.is_zero(),
+            _ => false,
+        };
+        self.rows >= 2 && self.sums.iter().zip(values).any(repeats)
     }
 
     /// A whole row with its own date is a payment to somebody called Total.
@@ -55,8 +64,8 @@ impl TotalWatch {
     /// Whether the row speaks of a total, or has nothing but sums and gaps.
     fn is_nobodys(&self, row: &RawRow, values: &[Value]) -> bool {
         let is_gap = |index| row.value(index).text.is_empty();
-        let only_sums =
-            (0..values.len()).all(|index| is_gap(index) || values[index].as_decimal() == Some(self.sums[index]));
+        let only_sums = (0..values.len())
+            .all(|index| is_gap(index) || !values[index].is_null() && values[index] == self.sums[index]);
         // Integers are often numbered rows, and row 3 comes after 1 and 2.
         let has_amount = (0..values.len()).any(|index| !is_gap(index) && self.kinds[index] != ColumnType::Integer);
         let unnamed = row.texts().next() == Some("") || has_amount && (0..values.len()).any(is_gap);

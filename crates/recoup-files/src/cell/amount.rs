@@ -1,6 +1,6 @@
 //! Numbers as finance writes them. Nothing here rounds, or uses a float.
 
-use std::ops::Range;
+use std::{borrow::Cow, ops::Range};
 
 use recoup_core::{Decimal, Text, Value};
 
@@ -11,8 +11,8 @@ pub(super) const NOT_A_NUMBER: &str = "is not a number";
 const TOO_LARGE: &str = "has too many digits";
 
 /// An amount without its sign and unit. What its digits mean may still depend on the decimal mark.
-pub(super) struct Amount {
-    text: Text,
+pub(super) struct Amount<'a> {
+    text: Cow<'a, str>,
     digits: Range<usize>,
     exponent: i32,
     negative: bool,
@@ -28,9 +28,9 @@ pub(super) struct Number {
     places: i32,
 }
 
-impl Amount {
+impl<'a> Amount<'a> {
     /// `unit` is a word that may stand beside the number though it is no currency.
-    pub(super) fn parse(written: &str, unit: Option<&str>) -> Result<Self, Fault> {
+    pub(super) fn parse(written: &'a str, unit: Option<&str>) -> Result<Self, Fault> {
         let text = text::plain(written);
         let bytes = text.as_bytes();
         let mut start = bytes.iter().position(u8::is_ascii_digit).ok_or(NOT_A_NUMBER)?;
@@ -54,7 +54,6 @@ impl Amount {
         }
         let (negative, currency) = match (&text[..start], &text[end..]) {
             ("", "") => (false, None),
-            ("-", "") => (true, None),
             (before, after) => (sign(before, after).ok_or(NOT_A_NUMBER)?, currency(before, after, unit)?),
         };
         Ok(Self { text, digits, exponent, negative, has_point, has_comma, currency })
@@ -94,11 +93,32 @@ impl Amount {
 }
 
 impl Number {
+    /// The commonest form, as programs write it: up to 18 digits, with at most a minus and a point.
+    #[inline]
+    pub(super) fn bare(text: &str) -> Option<Self> {
+        let unsigned = text.strip_prefix('-').unwrap_or(text).as_bytes();
+        let (mut digits, mut places) = (0_i64, 0);
+        for (index, byte) in unsigned.iter().enumerate() {
+            match byte {
+                b'0'..=b'9' if index < 18 => digits = digits * 10 + i64::from(byte - b'0'),
+                b'.' if places == 0 && index + 1 < unsigned.len() => places = (unsigned.len() - index - 1) as i32,
+                _ => return None,
+            }
+        }
+        let digits = if unsigned.len() < text.len() { -digits } else { digits };
+        (!unsigned.is_empty()).then_some(Self { digits: digits.into(), places })
+    }
+
+    pub(super) fn has_fraction(self) -> bool {
+        self.places > 0
+    }
+
     pub(super) fn shifted(self, places: u32) -> Self {
         Self { places: self.places + places as i32, ..self }
     }
 
     /// The number as a value of `kind`, if it fits exactly.
+    #[inline]
     pub(super) fn value(self, kind: ColumnType) -> Result<Value, Fault> {
         if self.digits.unsigned_abs() == i128::MAX as u128 {
             return Err(TOO_LARGE.into());

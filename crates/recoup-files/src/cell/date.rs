@@ -87,6 +87,13 @@ pub(super) fn by_format(text: &str, format: &str) -> Result<Moment, Fault> {
 
 impl Written {
     pub(super) fn parse(written: &str) -> Option<Self> {
+        // The commonest form needs no scanning.
+        if let [_, _, _, _, b'-', _, _, b'-', _, _] = written.as_bytes()
+            && let Ok(date) = written.parse::<Date>()
+            && date.year() >= FIRST_YEAR as i16
+        {
+            return Some(Self { day: Day::Known(date), time: Time::midnight(), offset: None });
+        }
         let text = text::plain(written);
         if let Some(serial) = Self::serial(&text) {
             return Some(serial);

@@ -9,7 +9,11 @@ use jiff::tz::TimeZone;
 use recoup_core::{Result, Value};
 
 pub(crate) use self::text::{excerpt, heading_key, trim};
-use self::{amount::Amount, currency::Currency, date::Written};
+use self::{
+    amount::{Amount, Number},
+    currency::Currency,
+    date::Written,
+};
 use crate::{
     Column, ColumnType, DateOrder, DecimalMark,
     format::{Cell, Form},
@@ -100,6 +104,7 @@ impl Field {
         }
     }
 
+    #[inline]
     pub(crate) fn read(&mut self, cell: Cell<'_>) -> Result<Value, Fault> {
         match (cell.form, self.column.kind) {
             (Form::Broken(cause), _) => Err(cause.into()),
@@ -108,7 +113,10 @@ impl Field {
             (_, ColumnType::Text) => text::read(cell.text),
             (_, ColumnType::Bool) => text::read_bool(cell.text),
             (_, ColumnType::Date | ColumnType::Timestamp) => self.read_time(cell),
-            _ => self.read_number(cell),
+            (_, kind) => match Number::bare(cell.text).filter(|number| self.takes_bare(*number)) {
+                Some(number) => number.value(kind),
+                None => self.read_number(cell),
+            },
         }
     }
 
@@ -183,6 +191,14 @@ impl Field {
         })
     }
 
+    /// Whether [`Field::read_number`] would find nothing to add to or doubt in a bare number.
+    fn takes_bare(&self, number: Number) -> bool {
+        let under_point = matches!(self.convention, Convention::Declared(0) | Convention::Inferred { choice: 0, .. });
+        self.column.width.is_none()
+            && self.column.implied_decimals.is_none()
+            && (!number.has_fraction() || under_point && self.kind().places() != Some(0))
+    }
+
     fn read_number(&mut self, cell: Cell<'_>) -> Result<Value, Fault> {
         let amount = Amount::parse(cell.text, self.column.unit.as_deref())?;
         let number = if !amount.has_mark() {
@@ -204,7 +220,7 @@ impl Field {
         number.value(self.kind())
     }
 
-    fn marked_number(&self, amount: &Amount) -> Result<Option<amount::Number>, Fault> {
+    fn marked_number(&self, amount: &Amount<'_>) -> Result<Option<Number>, Fault> {
         let choice = self.choice()?;
         let (mark, other) = (DecimalMark::ALL[choice], DecimalMark::ALL[1 - choice]);
         let Some(number) = amount.number(mark) else {

@@ -1,6 +1,8 @@
 //! Text, headings and truth values.
 
-use recoup_core::{Text, Value};
+use std::borrow::Cow;
+
+use recoup_core::Value;
 use unicode_normalization::{IsNormalized, UnicodeNormalization, is_nfc_quick};
 
 use super::Fault;
@@ -11,6 +13,7 @@ const TRUE: [&str; 7] = ["true", "t", "yes", "y", "1", "예", "참"];
 const FALSE: [&str; 8] = ["false", "f", "no", "n", "0", "아니오", "아니요", "거짓"];
 
 /// Drops padding: white space, NUL, the end-of-file mark of DOS, and the invisible marks that come with copied text.
+#[inline]
 pub(crate) fn trim(text: &str) -> &str {
     match text.as_bytes() {
         [b'!'..=b'~'] | [b'!'..=b'~', .., b'!'..=b'~'] => text,
@@ -50,10 +53,15 @@ pub(super) fn is_shortened(text: &str) -> bool {
 }
 
 /// Text that looks the same is made the same, so that it is one key and one payee.
+#[inline]
 pub(super) fn read(text: &str) -> Result<Value, Fault> {
     if text.bytes().fold(true, |plain, byte| plain & matches!(byte, 1..=127)) {
         return Ok(text.into());
     }
+    normalize(text)
+}
+
+fn normalize(text: &str) -> Result<Value, Fault> {
     if text.contains('\0') {
         return Err("holds a NUL character".into());
     }
@@ -69,7 +77,7 @@ pub(super) fn read_bool(text: &str) -> Result<Value, Fault> {
 }
 
 /// Puts ASCII in place of full-width forms and typographic spaces, dashes and apostrophes.
-pub(super) fn plain(text: &str) -> Text {
+pub(super) fn plain(text: &str) -> Cow<'_, str> {
     if text.is_ascii() {
         return text.into();
     }

@@ -13,6 +13,7 @@ use super::{
     lines::Lines,
     mib,
     table::{HeaderSearch, Layout},
+    too_many_cells,
 };
 use crate::{FileSpec, Format, fingerprint::Tap, limits};
 
@@ -120,7 +121,7 @@ impl Splitter {
                 (start..end, end)
             });
             if row.cells.len() == limits::ROW_CELLS {
-                return Err(at_line(row.line, format!("the row is over the limit of {} cells", limits::ROW_CELLS)));
+                return Err(too_many_cells(row.line));
             }
             row.cells.push(row.span(range, Form::Written)?);
             start = end + 1;

@@ -9,7 +9,7 @@ use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8};
 use flate2::bufread::MultiGzDecoder;
 use recoup_core::{Error, Result};
 
-use super::{at_line, mib, unreadable};
+use super::{at_line, mib, over_limit, unreadable};
 use crate::{FileSpec, fingerprint::Tap, limits};
 
 const BUFFER: usize = 64 * 1024;
@@ -81,7 +81,7 @@ impl Lines {
             self.end = buffer.get(length).map_or("", |byte| if *byte == b'\n' { "\n" } else { "\r" });
             self.input.consume(length + self.end.len());
             if self.bytes.len() > limits::ROW_BYTES {
-                return Err(at_line(self.number, format!("the row is over the limit of {}", mib(limits::ROW_BYTES))));
+                return Err(over_limit(self.number, "the row", limits::ROW_BYTES));
             }
         }
         if self.end == "\r" && self.ahead()?.starts_with(b"\n") {

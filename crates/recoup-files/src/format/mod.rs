@@ -124,6 +124,7 @@ impl RawRow {
     }
 
     /// The cell of the declared column at `index`.
+    #[inline]
     pub(crate) fn value(&self, index: usize) -> Cell<'_> {
         let span = &self.values[index];
         Cell { text: self.text_of(span), form: span.form }
@@ -154,13 +155,15 @@ impl RawRow {
         self.span(start..self.text.len(), form)
     }
 
+    #[inline]
     fn span(&self, range: Range<usize>, form: Form) -> Result<Span> {
         if range.len() > limits::CELL_BYTES {
-            return Err(at_line(self.line, format!("a cell is over the limit of {}", mib(limits::CELL_BYTES))));
+            return Err(over_limit(self.line, "a cell", limits::CELL_BYTES));
         }
         Ok(Span { range, form })
     }
 
+    #[inline]
     fn text_of(&self, span: &Span) -> &str {
         trim(&self.text[span.range.clone()])
     }
@@ -174,6 +177,16 @@ impl Span {
 
 pub(crate) fn at_line(line: u64, cause: impl fmt::Display) -> Error {
     Error::failed(format!("line {line}: {cause}"))
+}
+
+#[cold]
+fn over_limit(line: u64, what: &str, bytes: usize) -> Error {
+    at_line(line, format!("{what} is over the limit of {}", mib(bytes)))
+}
+
+#[cold]
+fn too_many_cells(line: u64) -> Error {
+    at_line(line, format!("the row is over the limit of {} cells", limits::ROW_CELLS))
 }
 
 fn unreadable(cause: impl fmt::Display) -> Error {

@@ -11,9 +11,9 @@ use jiff::civil::{DateTime, Time};
 use recoup_core::{Decimal, Error, Result, unknown_name};
 
 use super::{
-    Form, RawRow, Role, Rows, Span, at_line, mib,
+    Form, RawRow, Role, Rows, Span, at_line, mib, over_limit,
     table::{HeaderSearch, Layout},
-    unreadable,
+    too_many_cells, unreadable,
 };
 use crate::{FileSpec, fingerprint::Tap, limits};
 
@@ -196,7 +196,7 @@ impl Sheet {
     fn push(&mut self, (row, column): (u32, u32), text: &str, content: Content) -> Result<()> {
         let line = u64::from(row) + 1;
         if column as usize >= limits::ROW_CELLS {
-            return Err(at_line(line, format!("the row is over the limit of {} cells", limits::ROW_CELLS)));
+            return Err(too_many_cells(line));
         }
         let column = column as u16;
         if self.cells.last().is_some_and(|last| (last.row, last.column) >= (row, column)) {
@@ -239,7 +239,7 @@ impl Sheet {
                 row.text.push_str(text);
             }
             if row.text.len() > limits::ROW_BYTES {
-                return Err(at_line(row.line, format!("the row is over the limit of {}", mib(limits::ROW_BYTES))));
+                return Err(over_limit(row.line, "the row", limits::ROW_BYTES));
             }
         }
         row.raw_len = row.text.len();
