@@ -41,6 +41,7 @@ pub fn changed_since(base: &Path, pattern: &str, fingerprint: &str) -> Result<Op
 /// An open file that digests what is read from it. Clones share the file, so one can watch while another is read.
 #[derive(Clone)]
 pub(crate) struct Tap {
+    #[cfg(feature = "workbooks")]
     pub size: u64,
     state: Arc<Mutex<State>>,
 }
@@ -54,8 +55,11 @@ struct State {
 impl Tap {
     pub(crate) fn open(path: &Path) -> io::Result<Self> {
         let file = File::open(path)?;
-        let size = file.metadata()?.len();
-        Ok(Self { size, state: Arc::new(Mutex::new(State { file, hasher: Xxh3Default::new(), read: 0 })) })
+        Ok(Self {
+            #[cfg(feature = "workbooks")]
+            size: file.metadata()?.len(),
+            state: Arc::new(Mutex::new(State { file, hasher: Xxh3Default::new(), read: 0 })),
+        })
     }
 
     pub(crate) fn bytes_read(&self) -> u64 {

@@ -5,7 +5,8 @@ use recoup_core::Value;
 use crate::{Column, ColumnType, format::RawRow};
 
 const LABELS: &str = "total|totals|grand total|subtotal|sub-total|sub total|total amount|sum|summe|gesamt|gesamtsumme|\
-    totaal|totale|totalt|total général|suma|합계|합 계|총계|총 계|소계|소 계|총합|총합계|총 합계|총액|계|合計|合计|総計|总计|小計|小计";
+    totaal|totale|totalt|total général|suma|\
+    합계|합 계|총계|총 계|소계|소 계|총합|총합계|총 합계|총액|계|合計|合计|総計|总计|小計|小计";
 const LONGEST_LABEL: usize = 16;
 
 pub(crate) struct TotalWatch {
