@@ -134,7 +134,7 @@ create table recoup_item (
     outcome_topic text,
     closed_as text,
     created_at bigint not null,
-    unique (destination, item_key)
+    unique (item_key, destination)
 );
 create index recoup_item_withdrawn on recoup_item (id) where closed_as = 'withdrawn';
 
@@ -162,6 +162,7 @@ create table recoup_item_range (
     linked bigint not null,
     primary key (run_id, task, first_id)
 ){compact};
+create index recoup_item_range_run on recoup_item_range (run_id, linked, first_id, task);
 
 create table recoup_item_attempt (
     item_id bigint not null,

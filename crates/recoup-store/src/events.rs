@@ -142,7 +142,8 @@ impl Tx {
             "select * from (select {columns}, cast(null as bigint) from {table}
                 where {BLOCKING} and due_at <= {now} and {ours} order by due_at, id limit {limit}) retries
             union all
-            select * from (select {columns}, ({blocker}) from {table} e where {READY} and {ours} order by id limit {limit}) new"
+            select * from (select {columns}, ({blocker}) as blocker from {table} e
+                where {READY} and {ours} order by id limit {limit}) new"
         );
         let (mut events, mut held) = (Vec::new(), Vec::new());
         for row in self.query(&sql, &filter.args).await? {

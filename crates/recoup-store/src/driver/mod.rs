@@ -142,7 +142,8 @@ impl Tx {
     /// # Errors
     /// If the commit failed, or its reply was lost. [`Step`](crate::Step) tells the two apart.
     pub async fn commit(mut self) -> Result<()> {
-        self.script("commit").await?;
+        // After an error that nobody passed on, PostgreSQL would answer a bare `commit` by rolling back in silence.
+        self.script("select 1; commit").await?;
         self.open = false;
         Ok(())
     }

@@ -10,10 +10,13 @@ use recoup_core::{
 };
 use serde::Serialize;
 
-use super::{ITEM_COLUMN_COUNT, Item, STATE, item_columns, read_item};
+use super::{
+    ITEM_COLUMN_COUNT, Item, STATE, item_columns, read_item,
+    selection::{Part, Selection},
+};
 use crate::{
     TaskId, Tx,
-    driver::{Filter, Record, Rows, args},
+    driver::{Record, Rows, args},
 };
 
 /// Which items. Every condition that is set must hold.
@@ -81,14 +84,17 @@ impl Sum {
 impl Tx {
     /// The items that match, by id.
     pub async fn items(&mut self, wanted: &ItemFilter) -> Result<Vec<Item>> {
-        let (from, mut filter) = selection(wanted);
-        let limit = filter.bind(wanted.limit.unwrap_or(usize::MAX));
-        let order = if only_open(wanted) { "o.id" } else { "i.id" };
-        let sql =
-            format!("select {} from {from} where {} order by {order} limit {limit}", item_columns(), filter.sql());
-        let mut items: Vec<Item> =
-            self.query(&sql, &filter.args).await?.iter().map(read_item).collect::<Result<_>>()?;
-        items.dedup_by_key(|item| item.id);
+        let (mut items, limit) = (Vec::new(), wanted.limit.unwrap_or(usize::MAX));
+        for part in self.parts(wanted).await? {
+            let Selection { from, mut filter, order } = Selection::new(wanted, &part);
+            let (columns, limit) = (item_columns(), filter.bind(limit));
+            let sql = format!("select {columns} from {from} where {} order by {order} limit {limit}", filter.sql());
+            for row in self.query(&sql, &filter.args).await? {
+                items.push(read_item(&row)?);
+            }
+        }
+        items.sort_by_key(|item| item.id);
+        items.truncate(limit);
         Ok(items)
     }
 
@@ -106,18 +112,19 @@ impl Tx {
 
     /// The counts and amounts of the items that match.
     pub async fn item_sums(&mut self, wanted: &ItemFilter) -> Result<ItemSums> {
-        let (from, filter) = selection(wanted);
-        let linked = if wanted.run.is_some() { "r.linked" } else { "0 * i.id" };
-        // Amounts are summed here, because SQLite would sum them as floats.
-        let sql =
-            format!("select {STATE}, i.amount, {linked}, count(*) from {from} where {} group by 1, 2, 3", filter.sql());
-        let (mut sums, mut groups) = (ItemSums::default(), self.stream(&sql, &filter.args));
-        while let Some(row) = groups.try_next().await? {
-            let count: u64 = row.int(3)?;
-            let amount = row.maybe_parse::<Decimal>(1)?.unwrap_or_default().saturating_mul(count.into());
-            sums.by_state.entry(row.parse(0)?).or_default().add(count, amount);
-            if row.flag(2)? {
-                sums.linked.add(count, amount);
+        let mut sums = ItemSums::default();
+        for part in self.parts(wanted).await? {
+            let Selection { from, filter, .. } = Selection::new(wanted, &part);
+            // Amounts are summed here, because SQLite would sum them as floats.
+            let sql = format!("select {STATE}, i.amount, count(*) from {from} where {} group by 1, 2", filter.sql());
+            let mut groups = self.stream(&sql, &filter.args);
+            while let Some(row) = groups.try_next().await? {
+                let count: u64 = row.int(2)?;
+                let amount = row.maybe_parse::<Decimal>(1)?.unwrap_or_default().saturating_mul(count.into());
+                sums.by_state.entry(row.parse(0)?).or_default().add(count, amount);
+                if let Part::Linked { .. } = part {
+                    sums.linked.add(count, amount);
+                }
             }
         }
         Ok(sums)
@@ -173,33 +180,3 @@ impl Tx {
 
 const OPEN_OF_TASK: &str = "from recoup_item_range r cross join recoup_open_item o
     where r.run_id = $1 and r.task = $2 and o.id between r.first_id and r.last_id";
-
-fn only_open(wanted: &ItemFilter) -> bool {
-    wanted.open || wanted.cause.is_some() || (!wanted.states.is_empty() && wanted.states.iter().all(|s| s.is_open()))
-}
-
-/// The tables and conditions for a filter. Open items are found without reading closed ones.
-fn selection(wanted: &ItemFilter) -> (String, Filter<'_>) {
-    let mut filter = Filter::default();
-    let (tables, id) = if only_open(wanted) {
-        filter.and("i.id = o.id");
-        ("recoup_open_item o cross join recoup_item i", "o.id")
-    } else {
-        ("recoup_item i left join recoup_open_item o on o.id = i.id", "i.id")
-    };
-    let ranges = if wanted.run.is_some() { "recoup_item_range r cross join " } else { "" };
-    if wanted.run.is_some() {
-        filter.and(format!("{id} between r.first_id and r.last_id"));
-        filter.and_some("r.run_id =", wanted.run.as_ref());
-        filter.and_some("r.task =", wanted.task.as_ref());
-    }
-    filter.and_any(id, wanted.ids.iter().copied());
-    filter.and_some(&format!("{id} >"), wanted.after);
-    filter.and_some("i.item_key =", wanted.key.as_ref());
-    // With a key, the unique index finds the item. Without one, it would only make paging by id slow.
-    let destination = if wanted.key.is_some() { "i.destination =" } else { "i.destination || '' =" };
-    filter.and_some(destination, wanted.destination.as_ref());
-    filter.and_any(STATE, wanted.states.iter().map(|state| state.as_str()));
-    filter.and_some("o.cause =", wanted.cause.map(Cause::as_str));
-    (format!("{ranges}{tables}"), filter)
-}

@@ -4,6 +4,7 @@ mod admit;
 mod list;
 mod open;
 mod release;
+mod selection;
 
 pub use admit::Submission;
 use jiff::Timestamp;

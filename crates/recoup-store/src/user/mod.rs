@@ -1,5 +1,6 @@
 //! Users' own SQL and tables. Their values are always bound, never spliced in.
 
+mod casts;
 mod cursor;
 mod lexer;
 mod statement;

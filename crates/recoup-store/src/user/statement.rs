@@ -1,12 +1,6 @@
 //! A user's statement with `:name` parameters, and running it for many rows.
 
-use std::sync::{Arc, PoisonError};
-
-use recoup_core::{Error, ErrorKind, Result, Value};
-use sqlx::{
-    AssertSqlSafe, Either, Executor, SqlSafeStr, Statement as _,
-    postgres::{PgTypeInfo, types::Oid},
-};
+use recoup_core::{Error, Result, Value};
 
 use super::{
     lexer::{self, Kind, Token},
@@ -14,7 +8,7 @@ use super::{
 };
 use crate::{
     Tx,
-    driver::{Arg, Connection, args, sqlite, translate},
+    driver::{Arg, Connection, sqlite},
 };
 
 const TRANSACTION_CONTROL: [&str; 8] = ["begin", "start", "commit", "end", "rollback", "abort", "savepoint", "release"];
@@ -28,6 +22,8 @@ pub struct Statement {
     /// The text before each parameter, and after the last.
     between: Vec<String>,
     parameters: Vec<String>,
+    /// For each parameter, whether an insert stores it as it is.
+    stored: Vec<bool>,
     /// In a plain `insert … values (…)`, where the tuple starts. Many rows then go into one statement.
     tuple_at: Option<usize>,
 }
@@ -71,11 +67,11 @@ impl Statement {
             }
         }
         let source = tokens.iter().map(|token| token.text).collect();
-        Ok(Self { source, between, parameters, tuple_at: tuple_start(tokens) })
+        Ok(Self { source, between, parameters, stored: stored_parameters(tokens), tuple_at: tuple_start(tokens) })
     }
 
     /// The SQL for `rows` rows, with `placeholder(parameter, its number among all)` for each parameter.
-    fn sql(&self, rows: usize, placeholder: impl Fn(usize, usize) -> String) -> String {
+    pub(super) fn sql(&self, rows: usize, placeholder: impl Fn(usize, usize) -> String) -> String {
         let (head, opening) = self.between[0].split_at(self.tuple_at.unwrap_or(0));
         let mut sql = head.to_owned();
         for row in 0..rows {
@@ -88,6 +84,22 @@ impl Statement {
         }
         sql
     }
+}
+
+/// For each parameter, whether it is a whole cell of `insert … values (…)`.
+fn stored_parameters(tokens: &[Token<'_>]) -> Vec<bool> {
+    let code: Vec<_> = tokens.iter().filter(|token| token.kind != Kind::Space).collect();
+    let (mut stored, mut depth, mut in_values) = (Vec::new(), 0, false);
+    for (at, token) in code.iter().enumerate() {
+        depth += i32::from(token.is("(")) - i32::from(token.is(")"));
+        if depth == 0 && token.kind == Kind::Word {
+            in_values = token.is("values");
+        } else if token.kind == Kind::Parameter {
+            let bounds = |at: usize| code.get(at).is_some_and(|token| matches!(token.text, "(" | "," | ")"));
+            stored.push(in_values && depth == 1 && bounds(at - 1) && bounds(at + 1));
+        }
+    }
+    stored
 }
 
 /// Where the tuple of `insert … values (…)` starts, if it ends the statement and reads no table.
@@ -145,8 +157,9 @@ impl Tx {
                     Value::Decimal(number) => number.normalize().mantissa().unsigned_abs() < 10u128.pow(FLOAT_DIGITS),
                     _ => false,
                 };
-                let sql = statement.sql(rows.len(), |parameter, _| {
-                    let cast = statement.tuple_at.is_none() && as_number(&rows[0][parameter]);
+                let sql = statement.sql(rows.len(), |parameter, number| {
+                    let row = &rows[(number - 1) / statement.parameters.len()];
+                    let cast = !statement.stored[parameter] && as_number(&row[parameter]);
                     (if cast { "cast(? as numeric)" } else { "?" }).to_owned()
                 });
                 Ok((sql, values.map(sqlite_arg).collect()))
@@ -161,83 +174,6 @@ impl Tx {
             }
         }
     }
-
-    /// The type that PostgreSQL should read each parameter as.
-    ///
-    /// Text takes the type that its place in the statement calls for, as a quoted literal would. Numbers and dates keep
-    /// their own, unless only the other way works.
-    async fn casts(&mut self, statement: &Statement, rows: &[Vec<Value>]) -> Result<Arc<[String]>> {
-        let own: Vec<_> = (0..statement.parameters.len()).map(|at| own_type(rows.iter().map(|row| &row[at]))).collect();
-        let Connection::Postgres(connection) = &self.connection else { return Ok(Arc::default()) };
-        let (known, key) = (Arc::clone(&connection.casts), format!("{own:?}{}", statement.source));
-        if let Some(casts) = known.lock().unwrap_or_else(PoisonError::into_inner).get(&key) {
-            return Ok(Arc::clone(casts));
-        }
-        let mut casts: Arc<[String]> = own.iter().map(|name| (*name).to_owned()).collect();
-        for open in [&["text"][..], &["text", "date", "timestamptz"], &["text", "date", "timestamptz", "bigint"]] {
-            if !own.iter().any(|name| open.contains(name)) {
-                continue;
-            }
-            let sql = statement.sql(1, |at, number| match open.contains(&own[at]) {
-                true => format!("${number}"),
-                false => format!("(${number}::text::{})", own[at]),
-            });
-            if let Some(mut inferred) = self.infer(sql).await? {
-                casts = own
-                    .iter()
-                    .zip(&mut inferred)
-                    .map(|(own, inferred)| match open.contains(own) {
-                        true => std::mem::take(inferred),
-                        false => (*own).to_owned(),
-                    })
-                    .collect();
-                known.lock().unwrap_or_else(PoisonError::into_inner).insert(key, Arc::clone(&casts));
-                break;
-            }
-        }
-        Ok(casts)
-    }
-
-    /// The parameter types that the server gives `sql`, or `None` if it refuses it.
-    async fn infer(&mut self, sql: String) -> Result<Option<Vec<String>>> {
-        self.script("savepoint infer").await?;
-        let Connection::Postgres(connection) = &mut self.connection else { return Ok(None) };
-        // The comment keeps this apart from the statement that is really run, in the driver's cache.
-        let prepared = connection.inner.prepare(AssertSqlSafe(format!("/* types */ {sql}")).into_sql_str()).await;
-        let oids: Result<Vec<_>> = prepared.map_err(translate).map(|prepared| match prepared.parameters() {
-            Some(Either::Left(types)) => types.iter().map(PgTypeInfo::oid).collect(),
-            _ => Vec::new(),
-        });
-        if oids.as_ref().is_err_and(|error| error.kind() == ErrorKind::Transient) {
-            return oids.map(|_| None);
-        }
-        self.script("rollback to infer; release infer").await?;
-        let Ok(oids) = oids else { return Ok(None) };
-        let mut names = Vec::new();
-        for oid in oids {
-            let oid = oid.map_or(25, |Oid(oid)| oid);
-            names.push(self.query_one("select format_type($1::oid, -1)", &args![oid]).await?.text(0)?);
-        }
-        Ok(Some(names))
-    }
-}
-
-/// The PostgreSQL type that holds all of `values`.
-fn own_type<'a>(values: impl Iterator<Item = &'a Value>) -> &'static str {
-    let types = values.filter(|value| !value.is_null()).map(|value| match value {
-        Value::Bool(_) => "boolean",
-        Value::Int(_) => "bigint",
-        Value::Decimal(_) => "numeric",
-        Value::Date(_) => "date",
-        Value::Timestamp(_) => "timestamptz",
-        _ => "text",
-    });
-    let widen = |a, b| match (a, b) {
-        _ if a == b => a,
-        ("bigint", "numeric") | ("numeric", "bigint") => "numeric",
-        _ => "text",
-    };
-    types.reduce(widen).unwrap_or("text")
 }
 
 #[cfg(test)]

@@ -1,14 +1,18 @@
 //! A user's table as a batch writes to it: its columns and unique keys, and set-at-a-time writes.
 
-use std::io::Write;
+use std::{collections::HashSet, io::Write};
 
-use recoup_core::{Error, Result, Text, Value, unknown_name};
+use recoup_core::{Decimal, Error, Result, Text, Value, unknown_name};
 
 use super::{quote, sqlite_arg, statement::FLOAT_DIGITS, text_arg};
 use crate::{
     Tx,
     driver::{Arg, Connection, Record, Rows, args, sqlite, translate},
 };
+
+/// PostgreSQL's table with the very name `$1`, or else the one that `$1` means as SQL, as in `books.ledger`.
+const NAMED: &str = r#"coalesce(to_regclass(quote_ident($1)),
+    case when $1 ~ '^("[^"]+"|[^\s".]+)(\.("[^"]+"|[^\s".]+))?$' then to_regclass($1) end)"#;
 
 /// A table, seen through the columns that a batch writes. Rows hold one value for each, in order.
 #[derive(Debug, Clone)]
@@ -31,6 +35,8 @@ struct TableColumn {
     scale: Option<u32>,
     /// Whether it turns decimals into floats.
     floats: bool,
+    /// Whether it keeps a 64-bit integer exact all the same.
+    integers: bool,
 }
 
 impl Table {
@@ -55,12 +61,13 @@ impl Table {
     /// Of kind `Invalid`, naming the column.
     pub fn check(&self, row: &[Value]) -> Result<()> {
         for column in &self.columns {
-            let Value::Decimal(number) = &row[column.field] else { continue };
-            let (exact, name) = (number.normalize(), &column.name);
+            let Some(exact) = column.number(row) else { continue };
+            let (number, name) = (&row[column.field], &column.name);
             if column.scale.is_some_and(|scale| exact.scale() > scale) {
                 return Err(Error::invalid(format!("{number} has more decimal places than the column `{name}` keeps")));
             }
-            if column.floats && exact.scale() > 0 && exact.mantissa().unsigned_abs() >= 10u128.pow(FLOAT_DIGITS) {
+            let integer = column.integers && exact.scale() == 0 && i64::try_from(exact.mantissa()).is_ok();
+            if column.floats && !integer && exact.mantissa().unsigned_abs() >= 10u128.pow(FLOAT_DIGITS) {
                 return Err(Error::invalid(format!("{number} has more digits than the column `{name}` keeps")));
             }
         }
@@ -89,6 +96,13 @@ impl Table {
             values.extend(columns.iter().map(|column| self.columns[*column].arg(row)));
         }
         Rows { names: format!("n{names}").into(), width: columns.len() + 1, values }
+    }
+
+    /// How many of `rows` come before the first that repeats a `key`.
+    fn distinct(&self, rows: &[&[Value]], key: &[usize]) -> usize {
+        let text = |value: &Value| value.as_decimal().map_or_else(|| value.to_string(), |n| n.normalize().to_string());
+        let mut seen = HashSet::<Vec<_>>::new();
+        rows.iter().take_while(|row| seen.insert(key.iter().map(|at| text(self.value(row, *at))).collect())).count()
     }
 
     /// Rows in the text format of PostgreSQL's COPY.
@@ -124,9 +138,25 @@ impl Table {
 }
 
 impl TableColumn {
+    /// The number, without trailing zeros, that a column which can lose digits would read from `row`.
+    fn number(&self, row: &[Value]) -> Option<Decimal> {
+        let number = match &row[self.field] {
+            _ if self.scale.is_none() && !self.floats => None,
+            Value::Text(text) if !text.contains('_') => text.trim().parse().ok(),
+            value => value.as_decimal(),
+        };
+        number.map(|number| number.normalize())
+    }
+
     fn arg<'a>(&self, row: &'a [Value]) -> Arg<'a> {
         match &row[self.field] {
-            Value::Decimal(number) if self.scale == Some(0) => number.normalize().to_string().into(),
+            // Written as 5.00, an integer would be refused by PostgreSQL and pass through a float in SQLite.
+            Value::Decimal(_) | Value::Text(_)
+                if (self.scale == Some(0) || self.integers)
+                    && let Some(number) = self.number(row) =>
+            {
+                number.to_string().into()
+            }
             value if self.cast.is_some() => text_arg(value),
             value => sqlite_arg(value),
         }
@@ -196,7 +226,13 @@ impl Tx {
             Connection::Postgres(_) => {
                 let given: Vec<_> = all.iter().map(|column| table.given(*column)).collect();
                 let sql = format!("insert into {name} ({names}) select {} from v{on_conflict}", given.join(", "));
-                self.with_rows(&table.rows(rows, &all), &sql).await?;
+                let mut left = rows;
+                while !left.is_empty() {
+                    // One statement may not change a row twice.
+                    let (piece, rest) = left.split_at(upsert.map_or(left.len(), |key| table.distinct(left, key)));
+                    self.with_rows(&table.rows(piece, &all), &sql).await?;
+                    left = rest;
+                }
             }
         }
         if table.has_deferred_checks { self.check_deferred().await } else { Ok(()) }
@@ -243,7 +279,8 @@ impl Tx {
             let scale = declared.contains("INT").then_some(0);
             let keeps_text = declared.is_empty()
                 || ["CHAR", "CLOB", "TEXT", "BLOB", "ANY"].iter().any(|word| declared.contains(word));
-            Ok(TableColumn { name: row.text(0)?, field: 0, cast: None, scale, floats: !keeps_text })
+            let integers = !keeps_text && !["REAL", "FLOA", "DOUB"].iter().any(|word| declared.contains(word));
+            Ok(TableColumn { name: row.text(0)?, field: 0, cast: None, scale, floats: !keeps_text, integers })
         };
         let columns = self.query("select name, upper(type) from pragma_table_info($1)", &args![name]).await?;
         let columns = columns.iter().map(read).collect::<Result<_>>()?;
@@ -261,14 +298,14 @@ impl Tx {
     }
 
     async fn postgres_table(&mut self, name: &str) -> Result<(Table, Vec<Record>)> {
-        let sql = "select attname::text, format_type(atttypid, -1),
+        let sql = format!("select attname::text, format_type(atttypid, -1),
                 case when atttypid in (20, 21, 23) then 0 when atttypid = 1700 and atttypmod >= 4 then (atttypmod - 4) & 65535 end::bigint,
                 (atttypid in (700, 701))::int::bigint, c.oid::regclass::text,
                 (relkind in ('r', 'p') and not relrowsecurity and not relhasrules)::int::bigint,
                 (select count(*) from pg_constraint where conrelid = c.oid and condeferred)
             from pg_class c join pg_attribute on attrelid = c.oid
-            where c.oid = coalesce(to_regclass(quote_ident($1)), to_regclass($1)) and attnum > 0 and not attisdropped";
-        let rows = self.query(sql, &args![name]).await?;
+            where c.oid = {NAMED} and attnum > 0 and not attisdropped");
+        let rows = self.query(&sql, &args![name]).await?;
         let mut table = Table {
             quoted: String::new(),
             columns: Vec::new(),
@@ -284,15 +321,18 @@ impl Tx {
                 cast: Some(row.text(1)?),
                 scale,
                 floats: row.flag(3)?,
+                integers: false,
             });
             (table.quoted, table.takes_copy, table.has_deferred_checks) = (row.text(4)?, row.flag(5)?, row.flag(6)?);
         }
-        let keys = "select indexrelid::text, attname::text
+        let keys = format!(
+            "select indexrelid::text, attname::text
             from pg_index cross join unnest(indkey::int2[]) with ordinality part(number, place)
                 left join pg_attribute on attrelid = indrelid and attnum = number
-            where indrelid = coalesce(to_regclass(quote_ident($1)), to_regclass($1))
+            where indrelid = {NAMED}
                 and indisunique and indpred is null and place <= indnkeyatts
-            order by indisprimary desc, indexrelid, place";
-        Ok((table, self.query(keys, &args![name]).await?))
+            order by indisprimary desc, indexrelid, place"
+        );
+        Ok((table, self.query(&keys, &args![name]).await?))
     }
 }

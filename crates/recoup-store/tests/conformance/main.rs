@@ -1,0 +1,142 @@
+//! What the store must do, the same on SQLite and PostgreSQL.
+
+/// Runs each named `async fn(Store) -> Result<()>` on both databases.
+macro_rules! on_both {
+    ($($test:ident),* $(,)?) => {$(
+        mod $test {
+            #[tokio::test]
+            async fn sqlite() {
+                super::$test(crate::Store::sqlite().await).await.unwrap();
+            }
+
+            #[tokio::test]
+            async fn postgres() {
+                super::$test(crate::Store::postgres().await).await.unwrap();
+            }
+        }
+    )*};
+}
+
+mod cursors;
+mod events;
+mod items;
+mod leases;
+mod records;
+mod statements;
+mod steps;
+mod tables;
+
+use std::{
+    path::Path,
+    time::{Duration, Instant},
+};
+
+use jiff::Timestamp;
+use recoup_core::{Result, Value};
+use recoup_store::{Cursor, Database, Node, Statement, TaskId, Tx, transact};
+
+const MINUTE: Duration = Duration::from_secs(60);
+const TASK: TaskId<'static> = TaskId { run: "run", task: "pay" };
+
+/// A migrated database of its own.
+struct Store {
+    db: Database,
+    url: String,
+    /// Holds the SQLite file.
+    folder: Option<tempfile::TempDir>,
+}
+
+impl Store {
+    async fn sqlite() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        Self::open(format!("sqlite:{}/store.db", folder.path().display()), Some(folder)).await
+    }
+
+    async fn postgres() -> Self {
+        Self::open(testbed::postgres_url(), None).await
+    }
+
+    async fn open(url: String, folder: Option<tempfile::TempDir>) -> Self {
+        let db = connect(&url).await.unwrap();
+        db.migrate().await.unwrap();
+        Self { db, url, folder }
+    }
+
+    /// The URL of an empty database of the same kind.
+    fn empty_url(&self) -> String {
+        if self.on_postgres() { testbed::postgres_url() } else { format!("{}.empty", self.url) }
+    }
+
+    fn on_postgres(&self) -> bool {
+        self.folder.is_none()
+    }
+
+    async fn begin(&self) -> Result<Tx> {
+        self.db.repeatable().begin().await
+    }
+
+    /// A node with connections of its own, as another process would have.
+    async fn node(&self, host: &str, pid: u32, lease: Duration) -> Result<Node> {
+        Node::join(&connect(&self.url).await?, host, pid, lease).await
+    }
+
+    async fn execute(&self, sql: &str) -> Result<()> {
+        transact!(self.db.repeatable(), |tx| run(tx, sql, &[]).await)
+    }
+
+    /// The rows of `sql` in the order of its column `key`.
+    async fn rows(&self, sql: &str, key: &str) -> Result<Vec<Vec<Value>>> {
+        drain(Cursor::open(&self.db, &Statement::parse(sql)?[0], Vec::new(), &[key.into()], None).await?).await
+    }
+
+    /// The same as text, with `|` between values.
+    async fn lines(&self, sql: &str, key: &str) -> Result<Vec<String>> {
+        let line = |row: &Vec<Value>| row.iter().map(Value::to_string).collect::<Vec<_>>().join("|");
+        Ok(self.rows(sql, key).await?.iter().map(line).collect())
+    }
+}
+
+async fn connect(url: &str) -> Result<Database> {
+    Database::connect(url, Path::new(""), 4, MINUTE).await
+}
+
+async fn run(tx: &mut Tx, sql: &str, named: &[(&str, Value)]) -> Result<()> {
+    for statement in Statement::parse(sql)? {
+        let value = |name: &String| named.iter().find(|(given, _)| given == name).unwrap().1.clone();
+        tx.run_statement(&statement, &[statement.parameters().iter().map(value).collect()]).await?;
+    }
+    Ok(())
+}
+
+async fn drain(mut cursor: Cursor) -> Result<Vec<Vec<Value>>> {
+    let mut rows = Vec::new();
+    loop {
+        match cursor.next_page().await? {
+            page if page.is_empty() => return Ok(rows),
+            page => rows.extend(page),
+        }
+    }
+}
+
+async fn eventually<T>(mut found: impl AsyncFnMut() -> Result<Option<T>>) -> Result<T> {
+    let began = Instant::now();
+    loop {
+        if let Some(value) = found().await? {
+            return Ok(value);
+        }
+        assert!(began.elapsed() < MINUTE, "it never happened");
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+}
+
+fn time(seconds: i64) -> Timestamp {
+    Timestamp::from_second(1_800_000_000 + seconds).unwrap()
+}
+
+fn decimal(text: &str) -> Value {
+    Value::Decimal(text.parse().unwrap())
+}
+
+fn day(text: &str) -> Value {
+    Value::Date(text.parse().unwrap())
+}
