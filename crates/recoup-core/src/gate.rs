@@ -95,7 +95,7 @@ impl Rate {
     }
 
     /// Wide enough that no period holds more than `count`, even with catching up.
-    fn spacing(self) -> Duration {
+    pub fn spacing(self) -> Duration {
         (self.per + self.catch_up()) / self.count + Duration::from_nanos(1)
     }
 }

@@ -13,7 +13,7 @@ pub fn unknown_name<S: AsRef<str>>(what: &str, name: &str, known: impl IntoItera
     let lower = name.to_lowercase();
     let nearest = known
         .iter()
-        .map(|candidate| (strsim::jaro_winkler(&lower, &candidate.as_ref().to_lowercase()), candidate.as_ref()))
+        .map(|candidate| (likeness(&lower, &candidate.as_ref().to_lowercase()), candidate.as_ref()))
         .filter(|(likeness, _)| *likeness > 0.8)
         .max_by(|a, b| a.0.total_cmp(&b.0));
     let hint = match nearest {
@@ -26,4 +26,10 @@ pub fn unknown_name<S: AsRef<str>>(what: &str, name: &str, known: impl IntoItera
         }
     };
     format!("unknown {what} `{name}`; {hint}")
+}
+
+fn likeness(a: &str, b: &str) -> f64 {
+    // One slip in a short name leaves little for the usual measure to match.
+    let one_slip = a.len() > 2 && a.len().abs_diff(b.len()) <= 1 && a.len() < 8 && strsim::osa_distance(a, b) == 1;
+    strsim::jaro_winkler(a, b).max(if one_slip { 0.85 } else { 0.0 })
 }

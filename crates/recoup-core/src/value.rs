@@ -1,12 +1,15 @@
 //! The values that rows, templates and SQL parameters hold. None is a float.
 
-use std::fmt;
+use std::{
+    fmt,
+    hash::{Hash, Hasher},
+};
 
 use indexmap::IndexMap;
 use jiff::{Timestamp, civil::Date};
 use serde::{Deserialize, Serialize};
 
-use crate::{Decimal, Text};
+use crate::{Decimal, Error, Result, Text};
 
 /// Named values, in the order written.
 pub type Map = IndexMap<Text, Value>;
@@ -74,6 +77,23 @@ impl Value {
         }
     }
 
+    /// Reads `text`, as typed on a command line, as a value of the same type as this one. Null stands for text.
+    ///
+    /// # Errors
+    /// If `text` is not of that type.
+    pub fn parse_like(&self, text: &str) -> Result<Self> {
+        let parsed = match self {
+            Self::Null | Self::Text(_) => Some(text.into()),
+            Self::Bool(_) => text.to_lowercase().parse().ok().map(Self::Bool),
+            Self::Int(_) => text.parse().ok().map(Self::Int),
+            Self::Decimal(_) => Self::from_number(text),
+            Self::Date(_) => text.parse().ok().map(Self::Date),
+            Self::Timestamp(_) => text.parse().ok().map(Self::Timestamp),
+            Self::List(_) | Self::Map(_) => Self::from_json(text).ok(),
+        };
+        parsed.ok_or_else(|| Error::usage(format!("`{text}` is not of type {}, as `{self}` is", self.type_name())))
+    }
+
     /// The type as messages name it.
     pub fn type_name(&self) -> &'static str {
         match self {
@@ -86,6 +106,22 @@ impl Value {
             Self::Timestamp(_) => "timestamp",
             Self::List(_) => "list",
             Self::Map(_) => "map",
+        }
+    }
+}
+
+impl Hash for Value {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        match self {
+            Self::Bool(value) => value.hash(state),
+            Self::Int(value) => value.hash(state),
+            Self::Decimal(value) => value.hash(state),
+            Self::Text(value) => value.hash(state),
+            Self::Date(value) => value.hash(state),
+            Self::Timestamp(value) => value.hash(state),
+            Self::List(values) => values.hash(state),
+            // Maps are equal in any order.
+            Self::Null | Self::Map(_) => {}
         }
     }
 }

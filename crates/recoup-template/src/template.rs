@@ -204,3 +204,16 @@ fn literal_source(value: &Value) -> Value {
         other => other.clone(),
     }
 }
+
+/// A template is stored as its source.
+impl serde::Serialize for Template {
+    fn serialize<S: serde::Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        self.source().serialize(out)
+    }
+}
+
+impl<'de> serde::Deserialize<'de> for Template {
+    fn deserialize<D: serde::Deserializer<'de>>(stored: D) -> Result<Self, D::Error> {
+        Self::from_value(&Value::deserialize(stored)?).map_err(serde::de::Error::custom)
+    }
+}

@@ -1,1 +1,63 @@
 //! An engine for batch pipelines that move money.
+//!
+//! Describe a [`Project`], connect an [`Engine`] to it, and run its pipelines. The `recoup` command does the same
+//! from YAML.
+//!
+//! ```
+//! use recoup::{Engine, Pipeline, Project, RunRequest, RunState, Sql, Task};
+//!
+//! # #[tokio::main] async fn main() -> recoup::Result<()> {
+//! # let folder = tempfile::tempdir().unwrap();
+//! let pipeline = Pipeline::new()
+//!     .task("table", Task::new(Sql::parse("create table closed (day text)")?))
+//!     .task("close", Task::new(Sql::parse("insert into closed values (:date)")?).after(["table"]));
+//! let project = Project::new("sqlite:books.db").base(folder.path()).pipeline("close", pipeline);
+//!
+//! let engine = Engine::connect(project).await?;
+//! let report = engine.run(&RunRequest::new("close")).await?;
+//! engine.close().await;
+//! assert_eq!(report.state, RunState::Success);
+//! # Ok(()) }
+//! ```
+
+pub mod batch;
+mod clock;
+mod context;
+mod define;
+mod dispatch;
+mod engine;
+mod explain;
+pub mod handler;
+mod host;
+mod incident;
+pub mod operate;
+mod query;
+mod run;
+
+pub use async_trait::async_trait;
+pub use clock::Clock;
+pub use context::TaskContext;
+pub use define::{
+    Action, Alerts, Command, Defaults, Destination, Emit, Hook, Pipeline, Project, Secret, Sql, Target, Task,
+};
+pub use engine::Engine;
+pub use explain::{DestinationPolicy, Explanation, Retry, TaskPolicy};
+pub use query::{ItemDetail, ItemSummary, RunSummary};
+pub use recoup_core::{
+    Decimal, Error, ErrorKind, Map, Result, Row, Text, Value,
+    breaker::BreakerRules,
+    counted,
+    delivery::{Cause, LookupRules, State as ItemState},
+    duration,
+    gate::{Limits, Rate},
+    graph::{Role, RunState, TaskState, TriggerRule},
+    grouped,
+    retry::{Failure, RetryPolicy, Step},
+    unknown_name,
+    window::{Window, time_zone},
+};
+pub use recoup_store::{
+    Attempt, AuditEntry, Backlog, FORMAT_VERSION, Incident, ItemFilter, RunFilter, Skip, SkipFilter, Sum,
+};
+pub use recoup_template::{Expression, Scope, Template};
+pub use run::{Ending, RunReport, RunRequest, Started, TaskProgress, TaskReport};

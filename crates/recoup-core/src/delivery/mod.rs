@@ -56,6 +56,11 @@ impl State {
     pub fn is_open(self) -> bool {
         self <= Self::Critical
     }
+
+    /// Whether it is closed as applied.
+    pub fn is_paid(self) -> bool {
+        matches!(self, Self::Delivered | Self::Resolved)
+    }
 }
 
 named_enum! {

@@ -9,6 +9,7 @@ use std::{path::Path, sync::Arc, time::Duration};
 
 pub(crate) use args::{Arg, Filter, Rows, args};
 use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
+pub(crate) use postgres::Planner;
 pub(crate) use record::Record;
 use recoup_core::{Error, ErrorKind, Result};
 use sqlx::{AssertSqlSafe, Executor};
@@ -26,7 +27,7 @@ pub(crate) enum Pool {
     Postgres(postgres::Pool),
 }
 
-/// A connection, in a transaction unless it came from [`Database::read`]. Dropping it rolls back.
+/// A transaction, or a reader from [`Database::read`]. Dropping it rolls back.
 pub struct Tx {
     pub(crate) connection: Connection,
     open: bool,
@@ -48,6 +49,8 @@ pub(crate) struct Dialect {
     pub same_as: &'static str,
     /// A case-sensitive match, and the pattern for it from one in which `*` stands for any text.
     pub matches: (&'static str, fn(&str) -> String),
+    /// Joins a table, under an alias, by one lookup for each row so far. No statistics can turn that around.
+    pub lookup: fn(&str, &str, &str) -> String,
     /// Placeholders in migrations.
     pub schema: &'static [(&'static str, &'static str)],
 }
@@ -89,14 +92,16 @@ impl Database {
         &self.name
     }
 
-    /// A connection outside any transaction, for reading. It never waits for a writer.
+    /// A connection for reading, on which each statement sees the latest commit. It never waits for a writer.
+    ///
+    /// Take a new one after an error.
     ///
     /// # Errors
     /// If the database cannot be reached.
     pub async fn read(&self) -> Result<Tx> {
         let connection = match &self.pool {
             Pool::Sqlite(pool) => pool.reader().await.map(Connection::Sqlite),
-            Pool::Postgres(pool) => pool.acquire().await.map(Connection::Postgres),
+            Pool::Postgres(pool) => pool.reader().await.map(Connection::Postgres),
         };
         Ok(Tx { connection: connection.map_err(|error| error.context(&self.name))?, open: false })
     }
@@ -106,13 +111,15 @@ impl Database {
     /// # Errors
     /// If the database cannot be reached.
     pub async fn snapshot(&self) -> Result<Tx> {
-        let mut tx = self.read().await?;
-        tx.open = true;
-        tx.script(match self.pool {
-            Pool::Sqlite(_) => "begin",
-            Pool::Postgres(_) => "begin isolation level repeatable read read only",
-        })
-        .await?;
+        let (connection, begin) = match &self.pool {
+            Pool::Sqlite(pool) => (pool.reader().await.map(Connection::Sqlite), "begin"),
+            Pool::Postgres(pool) => (
+                pool.acquire(Planner::Users).await.map(Connection::Postgres),
+                "begin isolation level repeatable read read only",
+            ),
+        };
+        let mut tx = Tx { connection: connection.map_err(|error| error.context(&self.name))?, open: true };
+        tx.script(begin).await?;
         Ok(tx)
     }
 
@@ -120,7 +127,7 @@ impl Database {
     pub(crate) async fn begin(&self, first: &str) -> Result<(Tx, Vec<Record>)> {
         let (connection, begin) = match &self.pool {
             Pool::Sqlite(pool) => (pool.writer().await.map(Connection::Sqlite), "begin immediate"),
-            Pool::Postgres(pool) => (pool.acquire().await.map(Connection::Postgres), &*pool.begin),
+            Pool::Postgres(pool) => (pool.acquire(Planner::Ours).await.map(Connection::Postgres), &*pool.begin),
         };
         let mut tx = Tx { connection: connection.map_err(|error| error.context(&self.name))?, open: true };
         let rows = tx.script(&format!("{begin}; {first}")).await?;
@@ -153,6 +160,13 @@ impl Tx {
         self.open = self.script("rollback").await.is_err();
     }
 
+    /// Ends a [`Database::snapshot`], or gives back a connection from [`Database::read`].
+    pub async fn finish_reading(self) {
+        if self.open {
+            self.rollback().await;
+        }
+    }
+
     /// Marks a point that [`Tx::end_savepoint`] can go back to.
     ///
     /// # Errors
@@ -168,7 +182,7 @@ impl Tx {
     pub async fn end_savepoint(&mut self, keep: bool) -> Result<()> {
         let ended = self.script(if keep { "release recoup" } else { "rollback to recoup; release recoup" }).await;
         if let (Connection::Postgres(connection), false) = (&mut self.connection, keep) {
-            connection.planner_restored = false;
+            connection.planner = None;
         }
         ended.map(drop)
     }
@@ -202,7 +216,15 @@ impl Tx {
         }
     }
 
+    pub(crate) async fn use_planner(&mut self, planner: Planner) -> Result<()> {
+        match &mut self.connection {
+            Connection::Sqlite(_) => Ok(()),
+            Connection::Postgres(c) => c.use_planner(planner).await,
+        }
+    }
+
     pub(crate) async fn query(&mut self, sql: &str, args: &[Arg<'_>]) -> Result<Vec<Record>> {
+        self.use_planner(Planner::Ours).await?;
         self.stream(sql, args).try_collect().await
     }
 
@@ -216,6 +238,12 @@ impl Tx {
 
     /// Gives the number of rows changed.
     pub(crate) async fn execute(&mut self, sql: &str, args: &[Arg<'_>]) -> Result<u64> {
+        self.use_planner(Planner::Ours).await?;
+        self.execute_as_set(sql, args).await
+    }
+
+    /// The same, with the planner left as it is.
+    pub(crate) async fn execute_as_set(&mut self, sql: &str, args: &[Arg<'_>]) -> Result<u64> {
         match &mut self.connection {
             Connection::Sqlite(c) => c.inner.execute(sqlite::query(sql, args)).await.map(|done| done.rows_affected()),
             Connection::Postgres(c) => {
@@ -230,6 +258,7 @@ impl Tx {
         if rows.values.is_empty() {
             return Ok(Vec::new());
         }
+        self.use_planner(Planner::Ours).await?;
         let names = &rows.names;
         match &mut self.connection {
             Connection::Sqlite(c) => {
@@ -247,7 +276,8 @@ impl Drop for Tx {
         match &mut self.connection {
             Connection::Sqlite(c) if self.open => c.abort(),
             Connection::Postgres(c) if self.open => c.inner.close_on_drop(),
-            _ => {}
+            Connection::Postgres(c) => c.end_reading(),
+            Connection::Sqlite(_) => {}
         }
     }
 }

@@ -1,0 +1,24 @@
+//! Numbers as a finance person reads them.
+
+use crate::Decimal;
+
+/// `number` with a comma between thousands: `387,929.66`.
+///
+/// ```
+/// assert_eq!(recoup_core::grouped(-1_234_567), "-1,234,567");
+/// ```
+pub fn grouped(number: impl Into<Decimal>) -> String {
+    let mut text = number.into().to_string();
+    let first_digit = usize::from(text.starts_with('-'));
+    let mut at = text.find('.').unwrap_or(text.len());
+    while at > first_digit + 3 {
+        at -= 3;
+        text.insert(at, ',');
+    }
+    text
+}
+
+/// `1 item` or `1,200 items`.
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", grouped(count), if count == 1 { "" } else { "s" })
+}

@@ -1,0 +1,99 @@
+//! Enters a chunk's rows in the batch's books, holds skips to their limits, and checks the control totals.
+
+use recoup_store::{NewItem, Skip};
+
+use super::{
+    Batch, Record, Rejection, SkipClass, Tally,
+    journal::Records,
+    prepare::{Prepared, RowPlan, amount},
+};
+use crate::{Decimal, Error, Map, Result, Row, TaskContext, Template, Value, counted, grouped};
+
+impl Prepared {
+    /// The rows that the sink is to write, and their places in the chunk.
+    pub(super) fn writable(&self) -> (Vec<usize>, Vec<&[Value]>) {
+        let rows = self.chunk.records.iter().zip(&self.plans).enumerate();
+        rows.filter(|(_, (_, plan))| matches!(plan, RowPlan::Write(_)))
+            .map(|(at, (record, _))| (at, &record.values[..]))
+            .unzip()
+    }
+
+    /// Enters every row, given those that the sink `rejected`, and gives what the store must record of them.
+    ///
+    /// The first skip past a limit is an error.
+    pub(super) fn enter(
+        &self,
+        batch: &Batch,
+        task: &TaskContext,
+        mut rejected: Vec<(usize, Rejection)>,
+        tally: &mut Tally,
+    ) -> Result<Records> {
+        rejected.sort_by_key(|(at, _)| *at);
+        let mut rejected = rejected.into_iter().peekable();
+        let (mut records, width) = (Records::default(), batch.totals.len());
+        for (at, (record, plan)) in self.chunk.records.iter().zip(&self.plans).enumerate() {
+            let refused = rejected.next_if(|(place, _)| *place == at).map(|(_, rejection)| RowPlan::Reject(rejection));
+            let plan = refused.as_ref().unwrap_or(plan);
+            let number = tally.read + 1;
+            match plan {
+                RowPlan::Write(Some(effects)) => {
+                    records.items.extend(effects.item.iter().map(|item| NewItem { number, ..item.clone() }));
+                    records.events.extend_from_slice(&effects.events);
+                }
+                RowPlan::Reject(rejection) | RowPlan::Repeat(rejection) => {
+                    if let (RowPlan::Reject(_), Err(limit)) = (plan, batch.skip.allow(rejection, &tally.skipped)) {
+                        let (place, Rejection { class, cause }) = (place(&self.chunk.origin, record.line), rejection);
+                        return Err(Error::failed(format!("{place}: {class}: {cause} ({limit})")));
+                    }
+                    records.skips.push(self.skip(task, number, record, rejection));
+                }
+                RowPlan::Write(None) | RowPlan::Filter => {}
+            }
+            tally.enter(plan.fate(), self.amounts[at * width..][..width].iter().copied())?;
+        }
+        Ok(records)
+    }
+
+    fn skip(&self, task: &TaskContext, row: u64, record: &Record, rejection: &Rejection) -> Skip {
+        let as_json = || Value::from(Row { columns: &self.chunk.columns, values: &record.values }.to_map()).to_json();
+        let raw =
+            self.chunk.raw.get(record.raw.clone()).filter(|raw| !raw.is_empty()).map_or_else(as_json, str::to_owned);
+        let (run, task, file) = (task.run_id().to_owned(), task.task().to_owned(), self.chunk.origin.clone());
+        Skip { run, task, row, file, line: record.line, class: rejection.class, cause: rejection.cause.clone(), raw }
+    }
+}
+
+pub(super) fn place(origin: &str, line: u64) -> String {
+    if origin == "query" { format!("row {line} of the query") } else { format!("{origin}, line {line}") }
+}
+
+/// Checks what was read against `expect`.
+pub(super) fn check_expected(batch: &Batch, task: &TaskContext, tally: &Tally, trailer: Map) -> Result<()> {
+    let trailer = Map::from([("trailer".into(), trailer.into())]);
+    let check = |what: &str, template: &Template, read: Decimal| {
+        let expected = template.render(task.scope().with(&trailer)).and_then(|value| amount(what, &value));
+        match expected.map_err(|error| error.context("`expect`"))? {
+            Some(expected) if expected == read => Ok(()),
+            Some(expected) => Err(Error::failed(format!(
+                "the control totals disagree: {what} is {}, but `expect` gives {} (a difference of {})",
+                grouped(read),
+                grouped(expected),
+                grouped(read.saturating_sub(expected))
+            ))),
+            None => Err(Error::failed(format!("`expect` gives nothing to compare {what} with"))),
+        }
+    };
+    batch.expect.count.iter().try_for_each(|count| check("the count of rows", count, tally.read.into()))?;
+    let totals =
+        tally.totals.iter().filter_map(|(name, total)| Some((name, batch.expect.totals.get(name)?, total.read)));
+    totals.into_iter().try_for_each(|(name, template, read)| check(&format!("the total of `{name}`"), template, read))
+}
+
+/// Words for `alerts.log`, if rows other than duplicates were skipped.
+pub(super) fn skip_notice(task: &TaskContext, tally: &Tally) -> Option<String> {
+    let notable = tally.skipped.iter().filter(|(class, count)| **class != SkipClass::Duplicate && **count > 0);
+    let classes: Vec<_> = notable.map(|(class, count)| counted(*count, &format!("{class} row"))).collect();
+    let (run, name) = (task.run_id(), task.task());
+    (!classes.is_empty())
+        .then(|| format!("`{name}` of run {run} skipped {}. See `recoup skips {run}`.", classes.join(", ")))
+}

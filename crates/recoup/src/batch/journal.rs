@@ -1,0 +1,165 @@
+//! Makes a task's database work happen exactly once, a chunk at a time.
+//!
+//! On the store, a chunk commits with its checkpoint. On another database it commits with a receipt, which the store
+//! copies afterwards, so a crash between the two repeats nothing.
+
+use std::time::Instant;
+
+use async_trait::async_trait;
+use recoup_store::{Checkpoint, Database, NewEvent, NewItem, Queue, Skip, Tx, to_json, transact};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use super::Tally;
+use crate::{Error, ErrorKind, Result, context::Held, engine::worth_another_try};
+
+/// How far a task has come. It is stored with each chunk.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Progress {
+    pub done: bool,
+    pub position: Option<String>,
+    pub sink_position: String,
+    pub permille: Option<u16>,
+    pub tally: Option<Tally>,
+    pub fingerprint: String,
+}
+
+/// What the store keeps of one chunk, besides its progress.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Records {
+    pub skips: Vec<Skip>,
+    pub items: Vec<NewItem>,
+    pub events: Vec<NewEvent>,
+}
+
+/// The work of one transaction. It may be run again, each time from the committed progress.
+#[async_trait]
+pub(crate) trait Work: Send {
+    async fn apply(&mut self, tx: &mut Tx, progress: &mut Progress) -> Result<Records>;
+}
+
+pub(crate) struct Journal<'a> {
+    held: &'a Held,
+    /// The other database, and this process's epoch there.
+    other: Option<(&'a Database, i64)>,
+    checkpoint: Checkpoint,
+    pub progress: Progress,
+    has_crashes: bool,
+}
+
+impl Progress {
+    pub(crate) fn of(checkpoint: &Checkpoint) -> Result<Self> {
+        parse(checkpoint.progress.as_deref())
+    }
+}
+
+impl<'a> Journal<'a> {
+    /// Reads where the task stands on `database`, or else on the store.
+    pub(crate) async fn open(held: &'a Held, database: Option<&str>) -> Result<Self> {
+        let id = held.context.id();
+        let checkpoint = transact!(held.lease.step(), |tx| tx.open_checkpoint(id).await)?;
+        let mut journal =
+            Self { held, other: None, progress: Progress::of(&checkpoint)?, checkpoint, has_crashes: held.crashes > 0 };
+        let Some(name) = database.filter(|_| !journal.progress.done) else { return Ok(journal) };
+        let other = held.context.shared.database(Some(name)).await?;
+        let receipt = other.take_over_receipt(id, journal.checkpoint.generation).await?;
+        journal.other = Some((other, receipt.epoch));
+        let ahead = receipt.checkpoint.chunks - journal.checkpoint.chunks;
+        match ahead {
+            // The fence shows that this process was not replaced before it took the receipt over.
+            0 if receipt.checkpoint.generation == journal.checkpoint.generation => {
+                transact!(held.lease.step(), |_tx| Ok(()))?
+            }
+            1 if receipt.checkpoint.generation == journal.checkpoint.generation => {
+                journal.copy(Progress::of(&receipt.checkpoint)?, &parse(receipt.records.as_deref())?).await?;
+            }
+            _ => {
+                return Err(Error::failed(format!(
+                    "the store has {} chunks of this task and the database `{name}` has {}: one of them was restored or \
+                     replaced. Remove what the task wrote there and its row in recoup_receipt, then run `recoup clear {} {}`",
+                    journal.checkpoint.chunks, receipt.checkpoint.chunks, id.run, id.task
+                )));
+            }
+        }
+        Ok(journal)
+    }
+
+    /// Commits the next chunk.
+    pub(crate) async fn commit(&mut self, work: &mut impl Work) -> Result<()> {
+        let Some((other, epoch)) = self.other else { return self.commit_in_store(work).await };
+        let id = self.held.context.id();
+        let (progress, records) = transact!(other.repeatable(), |tx| {
+            tx.claim_receipt(id, epoch, self.checkpoint.chunks + 1).await?;
+            let mut progress = self.progress.clone();
+            let records = work.apply(tx, &mut progress).await?;
+            tx.fill_receipt(id, &to_json(&progress), &to_json(&records)).await?;
+            Ok((progress, records))
+        })
+        // Our own commit may have lost its reply. Opening the journal again tells.
+        .map_err(|error| {
+            if error.kind() == ErrorKind::Replaced { error.with_kind(ErrorKind::Transient) } else { error }
+        })?;
+        self.copy(progress, &records).await
+    }
+
+    /// Commits work that is all on the store, whichever database the chunks go to.
+    pub(crate) async fn commit_in_store(&mut self, work: &mut impl Work) -> Result<()> {
+        let (progress, checkpoint, has_events) = transact!(self.held.lease.step(), |tx| {
+            let mut progress = self.progress.clone();
+            let records = work.apply(tx, &mut progress).await?;
+            let checkpoint = self.record(tx, &progress, &records).await?;
+            Ok((progress, checkpoint, !records.events.is_empty()))
+        })?;
+        self.committed(progress, checkpoint, has_events);
+        Ok(())
+    }
+
+    async fn copy(&mut self, progress: Progress, records: &Records) -> Result<()> {
+        let checkpoint = transact!(self.held.lease.step(), |tx| self.record(tx, &progress, records).await)?;
+        self.committed(progress, checkpoint, !records.events.is_empty());
+        Ok(())
+    }
+
+    async fn record(&self, tx: &mut Tx, progress: &Progress, records: &Records) -> Result<Checkpoint> {
+        let id = self.held.context.id();
+        let next =
+            Checkpoint { chunks: self.checkpoint.chunks + 1, progress: Some(to_json(progress)), ..self.checkpoint };
+        tx.advance_checkpoint(id, &next).await?;
+        tx.add_skips(&records.skips).await?;
+        tx.stage_items(id, &records.items).await?;
+        tx.add_events(Queue::Outbox, &records.events).await?;
+        if self.has_crashes {
+            tx.forget_crashes(id).await?;
+        }
+        Ok(next)
+    }
+
+    fn committed(&mut self, progress: Progress, checkpoint: Checkpoint, has_events: bool) {
+        (self.progress, self.checkpoint, self.has_crashes) = (progress, checkpoint, false);
+        if has_events {
+            self.held.context.shared.new_events.send_replace(());
+        }
+    }
+
+    pub(crate) fn chunks(&self) -> i64 {
+        self.checkpoint.chunks
+    }
+}
+
+/// Decides whether a task opens its journal again after a lost connection.
+#[derive(Default)]
+pub(crate) struct Reopening(Option<(i64, Instant)>);
+
+impl Reopening {
+    /// It does for as long as it makes progress, and for a while without.
+    pub(crate) async fn is_worthwhile(&mut self, result: &Result<()>, chunks: i64) -> bool {
+        let since = self.0.filter(|(seen, _)| *seen == chunks).map_or_else(Instant::now, |(_, since)| since);
+        self.0 = Some((chunks, since));
+        worth_another_try(result.as_ref().err(), since).await
+    }
+}
+
+fn parse<T: DeserializeOwned + Default>(stored: Option<&str>) -> Result<T> {
+    let parsed = stored.map_or_else(|| Ok(T::default()), serde_json::from_str);
+    parsed.map_err(|error| Error::failed(format!("the task's checkpoint cannot be read: {error}")))
+}

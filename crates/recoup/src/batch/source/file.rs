@@ -1,0 +1,96 @@
+//! Rows from one file, or from all that match a pattern.
+
+use async_trait::async_trait;
+
+use super::{Finished, Reader, Source, blocking};
+use crate::{
+    Error, Result, TaskContext, Template,
+    batch::{Chunk, Column, ColumnType, Columns, FileSpec, Names},
+    define::Under,
+};
+
+/// CSV, fixed-width records, JSON Lines or a workbook, plain or gzipped.
+#[derive(Debug, Clone)]
+pub struct FileSource {
+    /// A path or a pattern.
+    pub file: Template,
+    /// What the file holds.
+    pub spec: FileSpec,
+}
+
+struct FileReader {
+    columns: Columns,
+    /// It moves to a blocking thread for each chunk.
+    reader: Option<recoup_files::Reader>,
+}
+
+impl FileSource {
+    /// Reads these columns.
+    ///
+    /// # Errors
+    /// If `file` is not a valid template.
+    pub fn new(file: &str, columns: Vec<Column>) -> Result<Self> {
+        Ok(Self { file: Template::parse(file)?, spec: FileSpec::new(columns) })
+    }
+}
+
+#[async_trait]
+impl Source for FileSource {
+    fn check(&self, names: &Names<'_>) -> Result<()> {
+        names.template(&self.file).under("file")?;
+        self.spec.validate()
+    }
+
+    fn columns(&self) -> Option<Columns> {
+        Some(self.spec.names())
+    }
+
+    fn trailer_fields(&self) -> Columns {
+        self.spec.trailer_names()
+    }
+
+    fn scale_of(&self, column: &str) -> Option<u32> {
+        match self.spec.columns.iter().find(|known| known.name == column)?.kind {
+            ColumnType::MinorUnits { scale } => Some(scale),
+            _ => None,
+        }
+    }
+
+    async fn open(&self, task: &TaskContext, position: Option<&str>) -> Result<Box<dyn Reader>> {
+        let (spec, base, pattern) = (self.spec.clone(), task.base().to_owned(), self.file.render_text(task.scope())?);
+        let position = position.map(str::to_owned);
+        let reader = blocking(move || recoup_files::Reader::open(&spec, &base, &pattern, position.as_deref())).await?;
+        Ok(Box::new(FileReader { columns: self.spec.names(), reader: Some(reader) }))
+    }
+
+    async fn changed_since(&self, task: &TaskContext, fingerprint: &str) -> Result<Option<String>> {
+        let (base, pattern, fingerprint) =
+            (task.base().to_owned(), self.file.render_text(task.scope())?, fingerprint.to_owned());
+        blocking(move || recoup_files::changed_since(&base, &pattern, &fingerprint)).await
+    }
+}
+
+impl FileReader {
+    fn take(&mut self) -> Result<recoup_files::Reader> {
+        self.reader.take().ok_or_else(|| Error::failed("the file's reader has failed"))
+    }
+}
+
+#[async_trait]
+impl Reader for FileReader {
+    fn columns(&self) -> Columns {
+        self.columns.clone()
+    }
+
+    async fn next_chunk(&mut self, rows: usize) -> Result<Option<Chunk>> {
+        let mut reader = self.take()?;
+        let (chunk, reader) = blocking(move || Ok((reader.next_chunk(rows)?, reader))).await?;
+        self.reader = Some(reader);
+        Ok(chunk)
+    }
+
+    async fn finish(mut self: Box<Self>) -> Result<Finished> {
+        let reader = self.take()?;
+        blocking(move || reader.finish()).await
+    }
+}

@@ -1,0 +1,112 @@
+//! Where items, events and alerts go.
+
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+use recoup_core::{delivery::Rules, gate::Limits};
+
+use super::{Project, Under};
+use crate::{
+    Error, Result, RetryPolicy,
+    handler::{Handler, Http, JsonLinesFile},
+};
+
+/// How long after its intent is recorded a request may still start.
+const START_WITHIN: Duration = Duration::from_secs(1);
+const MOST_CONCURRENT: usize = 10_000;
+
+/// A receiver, and the rules for sending to it.
+#[derive(Clone)]
+pub struct Destination {
+    /// What does the sending.
+    pub target: Target,
+    /// The longest that one request takes.
+    pub timeout: Duration,
+    /// When to try again.
+    pub retry: RetryPolicy,
+    /// For how long the receiver applies one idempotency key only once.
+    pub idempotent: Option<Duration>,
+    /// Concurrency, rate, closed windows and breaker.
+    pub limits: Limits,
+}
+
+/// The kind of a [`Destination`].
+#[derive(Clone)]
+pub enum Target {
+    /// An HTTP API.
+    Http(Box<Http>),
+    /// A JSON Lines file.
+    File(PathBuf),
+    /// Rust code.
+    Handler(Arc<dyn Handler>),
+}
+
+impl Destination {
+    /// A destination with a 30 s timeout, 21 retries and 8 requests at once.
+    pub fn new(target: Target) -> Self {
+        let (timeout, retry) = (Duration::from_secs(30), RetryPolicy::for_destinations());
+        Self { target, timeout, retry, idempotent: None, limits: Limits::default() }
+    }
+
+    /// An HTTP API.
+    pub fn http(http: Http) -> Self {
+        Self::new(Target::Http(Box::new(http)))
+    }
+
+    /// A JSON Lines file.
+    pub fn file(path: impl Into<PathBuf>) -> Self {
+        Self::new(Target::File(path.into()))
+    }
+
+    /// Rust code.
+    pub fn handler(handler: impl Handler) -> Self {
+        Self::new(Target::Handler(Arc::new(handler)))
+    }
+
+    /// Sets the longest that one request takes.
+    #[must_use]
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = timeout;
+        self
+    }
+
+    /// Sets when to try again.
+    #[must_use]
+    pub fn retry(mut self, retry: RetryPolicy) -> Self {
+        self.retry = retry;
+        self
+    }
+
+    /// Sets how many requests may be out at once.
+    #[must_use]
+    pub fn concurrency(mut self, requests: usize) -> Self {
+        self.limits.concurrency = requests;
+        self
+    }
+
+    /// Checks the settings, and gives the handler with the rules for items.
+    pub(crate) fn open(&self, project: &Project) -> Result<(Arc<dyn Handler>, Rules)> {
+        if self.timeout.is_zero() {
+            return Err(Error::usage("must be longer than 0s").under("timeout"));
+        }
+        if !(1..=MOST_CONCURRENT).contains(&self.limits.concurrency) {
+            return Err(Error::usage(format!("must be between 1 and {MOST_CONCURRENT}")).under("concurrency"));
+        }
+        if self.retry.is_selective() {
+            return Err(Error::usage("`only` and `except` are for tasks; `outcomes` says what a destination retries")
+                .under("retry"));
+        }
+        let handler: Arc<dyn Handler> = match &self.target {
+            Target::Http(http) => Arc::new(http.open(&project.base, self.timeout).under("http")?),
+            Target::File(path) => Arc::new(JsonLinesFile::new(project.base.join(path))),
+            Target::Handler(handler) => Arc::clone(handler),
+        };
+        let rules = Rules {
+            retry: self.retry.clone().max_delay(project.max_retry_delay),
+            timeout: self.timeout + START_WITHIN,
+            lookup: handler.lookup_rules(),
+            idempotent: self.idempotent,
+            repeatable: false,
+        };
+        Ok((handler, rules))
+    }
+}

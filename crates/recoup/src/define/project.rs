@@ -1,0 +1,117 @@
+//! Everything that one Recoup process knows.
+
+use std::{path::PathBuf, time::Duration};
+
+use indexmap::IndexMap;
+use recoup_core::retry::DEFAULT_MAX_DELAY;
+
+use super::{Checked, Defaults, Destination, Pipeline, Secret};
+use crate::{Clock, Result};
+
+/// A store, and the destinations and pipelines that use it.
+#[derive(Clone)]
+pub struct Project {
+    /// The folder that paths are relative to, and that commands run in.
+    pub base: PathBuf,
+    /// `sqlite:PATH` or `postgres://…`.
+    pub store: Secret,
+    /// Other databases, by name.
+    pub databases: IndexMap<String, Secret>,
+    /// How long the work of a silent process stays its own.
+    pub lease: Duration,
+    /// How many tasks of a run may go at once.
+    pub workers: usize,
+    /// The longest wait of any retry policy.
+    pub max_retry_delay: Duration,
+    /// Settings for tasks whose pipeline has none.
+    pub defaults: Defaults,
+    /// Where items, events and alerts go, by name.
+    pub destinations: IndexMap<String, Destination>,
+    /// Topic patterns, in which `*` stands for any text, and their destinations. The first match wins.
+    pub routes: IndexMap<String, String>,
+    /// Who hears of what.
+    pub alerts: Alerts,
+    /// The pipelines, by name.
+    pub pipelines: IndexMap<String, Pipeline>,
+    /// What tells the time. By default the store's clock.
+    pub clock: Option<Clock>,
+}
+
+/// The destinations that alerts go to.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Alerts {
+    /// For what needs a person.
+    pub page: Vec<String>,
+    /// For retries, skips and recoveries.
+    pub log: Vec<String>,
+}
+
+impl Project {
+    /// An empty project on this store.
+    pub fn new(store: impl Into<Secret>) -> Self {
+        Self {
+            base: PathBuf::from("."),
+            store: store.into(),
+            databases: IndexMap::new(),
+            lease: Duration::from_secs(15),
+            workers: 8,
+            max_retry_delay: DEFAULT_MAX_DELAY,
+            defaults: Defaults::default(),
+            destinations: IndexMap::new(),
+            routes: IndexMap::new(),
+            alerts: Alerts::default(),
+            pipelines: IndexMap::new(),
+            clock: None,
+        }
+    }
+
+    /// Sets the folder that paths are relative to.
+    #[must_use]
+    pub fn base(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.base = folder.into();
+        self
+    }
+
+    /// Adds another database.
+    #[must_use]
+    pub fn database(mut self, name: &str, url: impl Into<Secret>) -> Self {
+        self.databases.insert(name.to_owned(), url.into());
+        self
+    }
+
+    /// Adds a destination.
+    #[must_use]
+    pub fn destination(mut self, name: &str, destination: Destination) -> Self {
+        self.destinations.insert(name.to_owned(), destination);
+        self
+    }
+
+    /// Sends the events whose topic matches `pattern`, and no earlier one, to a destination.
+    #[must_use]
+    pub fn route(mut self, pattern: &str, destination: &str) -> Self {
+        self.routes.insert(pattern.to_owned(), destination.to_owned());
+        self
+    }
+
+    /// Tells a destination of what needs a person.
+    #[must_use]
+    pub fn page(mut self, destination: &str) -> Self {
+        self.alerts.page.push(destination.to_owned());
+        self
+    }
+
+    /// Adds a pipeline.
+    #[must_use]
+    pub fn pipeline(mut self, name: &str, pipeline: Pipeline) -> Self {
+        self.pipelines.insert(name.to_owned(), pipeline);
+        self
+    }
+
+    /// Finds every mistake that can be found without a database or an input file.
+    ///
+    /// # Errors
+    /// The first mistake, with [`Error::setting`](crate::Error::setting) giving its path as the configuration names it.
+    pub fn check(&self) -> Result<()> {
+        Checked::new(self).map(drop)
+    }
+}

@@ -1,0 +1,172 @@
+//! The dispatcher: a loop for each destination and kind of delivery, so that an outage cannot starve its own page.
+
+mod events;
+mod items;
+mod lane;
+mod outcomes;
+mod submissions;
+mod terms;
+
+use std::{
+    sync::{Arc, PoisonError},
+    time::Duration,
+};
+
+use events::Events;
+use items::Items;
+pub(crate) use items::look_up;
+pub(crate) use outcomes::{Also, Change};
+use recoup_store::{Backlog, Queue, Topics};
+use serde::Serialize;
+pub(crate) use terms::{Terms, TermsCache, idempotency_key, new_item, read_row};
+use tokio::task::JoinSet;
+
+use crate::{
+    Engine, ItemFilter, ItemState, Result,
+    engine::{Shared, read},
+};
+
+const DRAIN_POLL: Duration = Duration::from_millis(200);
+
+/// What is left once nothing more can go out by itself.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+pub struct Leftovers {
+    /// Open items.
+    pub items: u64,
+    /// Undelivered events.
+    pub events: Backlog,
+    /// Undelivered alerts.
+    pub alerts: Backlog,
+}
+
+impl Engine {
+    /// Sends items, events and alerts in the background until [`Engine::close`]. Running a pipeline starts it too.
+    pub fn start_dispatcher(&self) {
+        let shared = &self.0;
+        let mut started = shared.lanes.lock().unwrap_or_else(PoisonError::into_inner);
+        if started.is_some() || *shared.stopping.borrow() {
+            return;
+        }
+        let lanes = started.insert(JoinSet::new());
+        for outlet in shared.checked.outlets.values() {
+            lanes.spawn(lane::run(Arc::clone(shared), Arc::clone(outlet), Items::new(shared, outlet)));
+            for queue in [Queue::Outbox, Queue::Alerts] {
+                let topics = shared.topics(queue, |name| name == outlet.name, false);
+                if topics.routes.iter().any(|(_, ours)| *ours) {
+                    lanes.spawn(lane::run(
+                        Arc::clone(shared),
+                        Arc::clone(outlet),
+                        Events::new(shared, outlet, queue, topics),
+                    ));
+                }
+            }
+        }
+        if !shared.project.routes.is_empty() {
+            let (outlet, topics) = (events::nowhere(), shared.topics(Queue::Outbox, |_| false, true));
+            lanes.spawn(lane::run(
+                Arc::clone(shared),
+                Arc::clone(&outlet),
+                Events::new(shared, &outlet, Queue::Outbox, topics),
+            ));
+        }
+    }
+
+    /// Sends until only a person could do more, or `stop` ends. Gives what is left.
+    ///
+    /// # Errors
+    /// If the store fails.
+    pub async fn drain(&self, stop: impl Future<Output = ()>) -> Result<Leftovers> {
+        self.start_dispatcher();
+        let shared = &self.0;
+        let drained =
+            shared.wait_until(async || Ok(!shared.has_moving_items().await? && !shared.has_moving_events(None).await?));
+        tokio::select! {
+            drained = drained => drained?,
+            () = stop => shared.stop_dispatcher().await,
+        }
+        let open = ItemFilter { open: true, ..ItemFilter::default() };
+        let sums = read!(shared, |tx| tx.item_sums(&open).await)?;
+        let (events, alerts) = shared.backlogs(None).await?;
+        let items = ItemState::ALL.iter().filter_map(|state| sums.by_state.get(state)).map(|sum| sum.count).sum();
+        Ok(Leftovers { items, events, alerts })
+    }
+}
+
+impl Shared {
+    /// Waits for the requests that are out, and records them. Nothing is sent afterwards.
+    pub(crate) async fn stop_dispatcher(&self) {
+        self.stopping.send_replace(true);
+        let lanes = self.lanes.lock().unwrap_or_else(PoisonError::into_inner).take();
+        if let Some(mut lanes) = lanes {
+            while lanes.join_next().await.is_some() {}
+        }
+    }
+
+    /// Waits until no alert, and no event of `run`, will go out by itself.
+    pub(crate) async fn deliver_events(&self, run: &str) -> Result<()> {
+        let mut idle = self.went_idle.subscribe();
+        while self.has_moving_events(Some(run)).await? {
+            let _ = tokio::time::timeout(DRAIN_POLL, idle.changed()).await;
+        }
+        Ok(())
+    }
+
+    async fn wait_until(&self, done: impl AsyncFn() -> Result<bool>) -> Result<()> {
+        while !done().await? {
+            tokio::time::sleep(DRAIN_POLL).await;
+        }
+        Ok(())
+    }
+
+    /// The undelivered events, of one run if given, and alerts that this project has destinations for.
+    pub(crate) async fn backlogs(&self, run: Option<&str>) -> Result<(Backlog, Backlog)> {
+        self.backlogs_for(run, |_| true).await
+    }
+
+    async fn backlogs_for(&self, run: Option<&str>, ours: impl Fn(&str) -> bool + Copy) -> Result<(Backlog, Backlog)> {
+        let events = self.topics(Queue::Outbox, ours, !self.project.routes.is_empty());
+        let alerts = self.topics(Queue::Alerts, ours, false);
+        read!(self, |tx| Ok((
+            tx.backlog(Queue::Outbox, &events, run).await?,
+            tx.backlog(Queue::Alerts, &alerts, None).await?
+        )))
+    }
+
+    async fn has_moving_events(&self, run: Option<&str>) -> Result<bool> {
+        let paused = self.paused().await?;
+        let (events, alerts) = self.backlogs_for(run, |name| !paused.iter().any(|paused| paused == name)).await?;
+        Ok(events.waiting + alerts.waiting > 0)
+    }
+
+    async fn has_moving_items(&self) -> Result<bool> {
+        let paused = self.paused().await?;
+        for name in self.checked.outlets.keys().filter(|name| !paused.contains(name)) {
+            if read!(self, |tx| tx.next_item_due(name, true).await)? != (None, false) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    pub(crate) async fn paused(&self) -> Result<Vec<String>> {
+        let mut paused = Vec::new();
+        for name in self.checked.outlets.keys() {
+            if read!(self, |tx| tx.destination_orders(name).await)?.paused {
+                paused.push(name.clone());
+            }
+        }
+        Ok(paused)
+    }
+
+    /// The topics whose destination is `ours`, and with `rest` those that have none.
+    fn topics(&self, queue: Queue, ours: impl Fn(&str) -> bool, rest: bool) -> Topics {
+        let (project, route) = (&self.project, |(pattern, name): (&String, &String)| (pattern.clone(), ours(name)));
+        let routes = match queue {
+            Queue::Outbox => project.routes.iter().map(route).collect(),
+            Queue::Alerts => {
+                project.alerts.page.iter().chain(&project.alerts.log).map(|name| route((name, name))).collect()
+            }
+        };
+        Topics { routes, rest }
+    }
+}

@@ -1,0 +1,197 @@
+//! A project connected to its store.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, PoisonError, Weak},
+    time::{Duration, Instant},
+};
+
+use recoup_store::{Database, Lease, Node};
+use tokio::{
+    sync::{OnceCell, OwnedMutexGuard, watch},
+    task::JoinSet,
+};
+
+use crate::{Clock, Error, ErrorKind, Project, Result, define::Checked, dispatch::TermsCache, host, unknown_name};
+
+/// How long a read is tried again while the database is out of reach.
+const READ_PATIENCE: Duration = Duration::from_secs(60);
+
+/// Runs pipelines, sends what they record, and answers operators. Clones share one connection pool.
+#[derive(Clone)]
+pub struct Engine(pub(crate) Arc<Shared>);
+
+pub(crate) struct Shared {
+    pub project: Project,
+    pub checked: Checked,
+    pub store: Database,
+    pub clock: Clock,
+    pub terms: TermsCache,
+    /// Tell the dispatcher of new work. Polling alone would find it too.
+    pub new_items: Signal,
+    pub new_events: Signal,
+    /// Tells runs that a destination has nothing more to do for now.
+    pub went_idle: Signal,
+    pub stopping: watch::Sender<bool>,
+    /// The dispatcher's loops, once they are started.
+    pub lanes: Mutex<Option<JoinSet<()>>>,
+    found_version: usize,
+    node: OnceCell<(Node, JoinSet<()>)>,
+    databases: HashMap<String, OnceCell<Database>>,
+    turns: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
+}
+
+pub(crate) type Signal = watch::Sender<()>;
+
+/// Runs a block of reads on the store, again if the connection is lost.
+macro_rules! read {
+    ($shared:expr, |$tx:ident| $body:expr) => {
+        read!($shared, read, |$tx| $body)
+    };
+    ($shared:expr, $open:ident, |$tx:ident| $body:expr) => {{
+        let began = ::std::time::Instant::now();
+        loop {
+            let result: $crate::Result<_> = async {
+                let mut owned = $shared.store.$open().await?;
+                let $tx = &mut owned;
+                let value: $crate::Result<_> = async { $body }.await;
+                owned.finish_reading().await;
+                value
+            }
+            .await;
+            if !$crate::engine::worth_another_try(result.as_ref().err(), began).await {
+                break result;
+            }
+        }
+    }};
+}
+pub(crate) use read;
+
+/// Whether `error` may pass. If so, it first waits a little.
+pub(crate) async fn worth_another_try(error: Option<&Error>, failing_since: Instant) -> bool {
+    let again =
+        error.is_some_and(|error| error.kind() == ErrorKind::Transient) && failing_since.elapsed() < READ_PATIENCE;
+    if again {
+        tokio::time::sleep((failing_since.elapsed() / 2).clamp(Duration::from_millis(5), Duration::from_secs(1))).await;
+    }
+    again
+}
+
+impl Engine {
+    /// Checks the project, connects to its store, and migrates the store if need be.
+    ///
+    /// # Errors
+    /// Of kind `Usage`, before anything is written, if the project has a mistake. Otherwise if the store fails.
+    pub async fn connect(project: Project) -> Result<Self> {
+        let checked = Checked::new(&project)?;
+        let store = connect(&project, project.store.expose()).await.map_err(|error| error.context("store"))?;
+        let found_version = store.migrate().await?;
+        let clock = match &project.clock {
+            Some(clock) => clock.clone(),
+            None => Clock::following(store.read().await?.now().await?),
+        };
+        Ok(Self(Arc::new(Shared {
+            databases: project.databases.keys().map(|name| (name.clone(), OnceCell::new())).collect(),
+            project,
+            checked,
+            store,
+            clock,
+            terms: TermsCache::default(),
+            new_items: Signal::default(),
+            new_events: Signal::default(),
+            went_idle: Signal::default(),
+            stopping: watch::Sender::new(false),
+            lanes: Mutex::default(),
+            found_version,
+            node: OnceCell::new(),
+            turns: Mutex::default(),
+        })))
+    }
+
+    /// The project.
+    pub fn project(&self) -> &Project {
+        &self.0.project
+    }
+
+    /// Which database the store is, without its password.
+    pub fn store_name(&self) -> &str {
+        self.0.store.name()
+    }
+
+    /// The format version that the store had before [`Engine::connect`] migrated it. A new store had 0.
+    pub fn found_version(&self) -> usize {
+        self.0.found_version
+    }
+
+    /// Stops claiming work, waits for the requests that are out, records them, and gives up every lease.
+    ///
+    /// Without it nothing is lost, but those requests become doubtful and leases must run out.
+    pub async fn close(&self) {
+        self.0.stop_dispatcher().await;
+        if let Some((node, _)) = self.0.node.get() {
+            match tokio::time::timeout(Duration::from_secs(5), node.leave()).await {
+                Ok(Ok(())) => {}
+                _ => tracing::debug!("could not leave the store; the leases will run out"),
+            }
+        }
+        for database in self.0.databases.values().filter_map(OnceCell::get).chain([&self.0.store]) {
+            let _ = tokio::time::timeout(Duration::from_secs(5), database.close()).await;
+        }
+    }
+}
+
+impl Shared {
+    /// This process as a member of the store. It joins on first use, so that a listing writes nothing.
+    pub(crate) async fn node(&self) -> Result<&Node> {
+        let join = async || {
+            let node = Node::join(&self.store, &host::identity(), std::process::id(), self.project.lease).await?;
+            let mut beating = JoinSet::new();
+            beating.spawn(beat(node.clone(), self.clock.clone()));
+            Ok::<_, Error>((node, beating))
+        };
+        Ok(&self.node.get_or_try_init(join).await?.0)
+    }
+
+    pub(crate) async fn acquire(&self, name: &str) -> Result<Option<Lease>> {
+        self.node().await?.acquire(name, host::is_dead).await
+    }
+
+    /// A lease is this node's, so callers within the process take turns by this.
+    pub(crate) fn turns(&self, name: &str) -> impl Future<Output = OwnedMutexGuard<()>> + use<> {
+        let mut turns = self.turns.lock().unwrap_or_else(PoisonError::into_inner);
+        turns.retain(|_, turn| turn.strong_count() > 0);
+        let turn = turns.get(name).and_then(Weak::upgrade).unwrap_or_default();
+        turns.insert(name.to_owned(), Arc::downgrade(&turn));
+        turn.lock_owned()
+    }
+
+    /// The database of this name, or else the store. One that is down holds up only those who ask for it.
+    pub(crate) async fn database(&self, name: Option<&str>) -> Result<&Database> {
+        let Some(name) = name else { return Ok(&self.store) };
+        let (Some(cell), Some(url)) = (self.databases.get(name), self.project.databases.get(name)) else {
+            return Err(Error::usage(unknown_name("database", name, self.project.databases.keys())));
+        };
+        let opened = cell.get_or_try_init(|| connect(&self.project, url.expose())).await;
+        opened.map_err(|error| error.context(format!("database `{name}`")))
+    }
+}
+
+async fn connect(project: &Project, url: &str) -> Result<Database> {
+    // A task may read on one connection and write on another, and each destination has up to three loops.
+    let connections = 4 + 2 * project.workers + 3 * project.destinations.len();
+    Database::connect(url, &project.base, connections.try_into().unwrap_or(u32::MAX), project.lease).await
+}
+
+async fn beat(node: Node, clock: Clock) {
+    loop {
+        tokio::time::sleep(node.lease() / 3).await;
+        let beaten = async {
+            node.heartbeat().await?;
+            node.database().read().await?.now().await
+        };
+        match beaten.await {
+            Ok(now) => clock.correct(now),
+            Err(error) => tracing::debug!("heartbeat: {error}"),
+        }
+    }
+}

@@ -1,0 +1,331 @@
+//! Commands on items, one at a time or by filter.
+
+use std::collections::{BTreeMap, HashMap};
+
+use futures_util::{StreamExt, stream};
+use indexmap::IndexMap;
+use recoup_store::{Item, TaskId, to_json, transact};
+use serde::Serialize;
+
+use super::Order;
+use crate::{
+    Engine, Error, ErrorKind, ItemFilter, ItemState, Result, Row, Sum, Value,
+    define::Values,
+    dispatch::{Also, Change, Terms, idempotency_key, look_up, read_row},
+    engine::{Shared, read},
+    unknown_name,
+};
+
+const AT_ONCE: usize = 500;
+const MOST_REFUSALS_LISTED: usize = 100;
+
+/// What to do with each item.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum ItemCommand {
+    /// Asks the provider now, and acts on the answer.
+    Lookup,
+    /// Sends it again, with a fresh set of retries. If only its hook failed, runs the hook again.
+    Retry {
+        /// The operator's word that it was not applied. Without it, an item in doubt is left alone.
+        not_applied: bool,
+        /// For a provider that would replay its refusal under the old idempotency key.
+        new_idempotency_key: bool,
+    },
+    /// Changes an item that is certainly not applied, and sends it again.
+    Amend(Amendment),
+    /// Closes it as applied, and runs `on_delivered`.
+    Resolve {
+        /// Leaves the hook out, for when the books were put right by hand.
+        skip_hook: bool,
+        /// What the hook sees as `response`.
+        response: Option<Value>,
+    },
+    /// Closes it as never to be applied.
+    Discard {
+        /// As for [`ItemCommand::Retry`].
+        not_applied: bool,
+    },
+}
+
+/// What to change. The body, amount and hooks all follow the changed row, so they cannot disagree.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Amendment {
+    /// New values for fields of the row, as text. Each keeps its field's type.
+    pub set: IndexMap<String, String>,
+    /// Takes the body and hooks from the present configuration. An item that may be applied takes only the hooks.
+    pub from_config: bool,
+    /// As for [`ItemCommand::Retry`].
+    pub new_idempotency_key: bool,
+}
+
+/// What a command did, or would do.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+pub struct Effect {
+    /// The items that it took.
+    pub changed: Sum,
+    /// The states that they are in now. A dry run of a lookup leaves it empty.
+    pub states: BTreeMap<ItemState, Sum>,
+    /// The items that it left alone.
+    pub refused: Sum,
+    /// Why, for the first 100.
+    pub refusals: Vec<Refusal>,
+}
+
+/// Why a command left an item alone.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Refusal {
+    /// The item's number.
+    pub id: i64,
+    /// Its key.
+    pub key: String,
+    /// The reason.
+    pub reason: String,
+}
+
+impl ItemCommand {
+    /// Its name on the command line.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Lookup => "lookup",
+            Self::Retry { .. } => "retry",
+            Self::Amend(_) => "amend",
+            Self::Resolve { .. } => "resolve",
+            Self::Discard { .. } => "discard",
+        }
+    }
+
+    /// The command with all that the operator vouched for, for the audit trail.
+    fn describe(&self) -> String {
+        let flag = |set: bool, name: &str| if set { format!(" --{name}") } else { String::new() };
+        let details = match self {
+            Self::Lookup => String::new(),
+            Self::Retry { not_applied, new_idempotency_key } => {
+                flag(*not_applied, "confirm-not-applied") + &flag(*new_idempotency_key, "new-idempotency-key")
+            }
+            Self::Amend(Amendment { set, from_config, new_idempotency_key }) => {
+                let set: String = set.iter().map(|(field, value)| format!(" --set {field}={value}")).collect();
+                set + &flag(*from_config, "from-config") + &flag(*new_idempotency_key, "new-idempotency-key")
+            }
+            Self::Resolve { skip_hook, .. } => flag(*skip_hook, "skip-hook"),
+            Self::Discard { not_applied } => flag(*not_applied, "confirm-not-applied"),
+        };
+        format!("items {}{details}", self.name())
+    }
+}
+
+impl Effect {
+    fn refuse(&mut self, item: &Item, reason: &str) {
+        self.refused.add(1, item.amount.unwrap_or_default());
+        if self.refusals.len() < MOST_REFUSALS_LISTED {
+            self.refusals.push(Refusal { id: item.id, key: item.key.clone(), reason: reason.to_owned() });
+        }
+    }
+
+    fn count(&mut self, item: &Item, with_state: bool) {
+        self.changed.add(1, item.amount.unwrap_or_default());
+        if with_state {
+            self.states.entry(item.delivery.state).or_default().add(1, item.amount.unwrap_or_default());
+        }
+    }
+}
+
+impl Engine {
+    /// Applies a command to each open item that matches. Without an `order` it is a dry run, and changes nothing.
+    ///
+    /// With `version`, an item is taken only if it is still at the version that the operator saw.
+    ///
+    /// # Errors
+    /// If the filter names an item or run that does not exist, or the store fails. An item that the command does not
+    /// suit is no error: the effect lists it.
+    pub async fn operate(
+        &self,
+        filter: &ItemFilter,
+        version: Option<i64>,
+        command: &ItemCommand,
+        order: Option<&Order>,
+    ) -> Result<Effect> {
+        let shared = &self.0;
+        // Items that are named are told why they are refused. A filter simply passes over closed ones.
+        let open = filter.open || (filter.ids.is_empty() && filter.key.is_none());
+        let mut filter = ItemFilter { open, limit: Some(AT_ONCE), ..filter.clone() };
+        for id in &filter.ids {
+            self.item(*id).await?;
+        }
+        if let Some(run) = &filter.run {
+            shared.find_run(run).await?;
+        }
+        let (mut effect, mut operation) =
+            (Effect::default(), Operation { shared, command, order, releases: HashMap::new() });
+        loop {
+            let items = read!(shared, |tx| tx.items(&filter).await)?;
+            let Some(last) = items.last() else { break };
+            filter.after = Some(last.id);
+            let mut changes = Vec::new();
+            for item in items {
+                let stale = version.is_some_and(|seen| seen != item.version) && item.delivery.state.is_open();
+                let decided =
+                    if stale { Err(Error::usage(CHANGED_MEANWHILE)) } else { operation.decide(item.clone()).await };
+                match decided {
+                    Ok(change) => changes.push(change),
+                    Err(error) if matches!(error.kind(), ErrorKind::Usage | ErrorKind::Invalid) => {
+                        effect.refuse(&item, &error.to_string())
+                    }
+                    Err(error) => return Err(error),
+                }
+            }
+            operation.carry_out(changes, &mut effect).await?;
+        }
+        shared.new_items.send_replace(());
+        Ok(effect)
+    }
+}
+
+const CHANGED_MEANWHILE: &str = "it has changed meanwhile; look at it again";
+
+struct Operation<'a> {
+    shared: &'a Shared,
+    command: &'a ItemCommand,
+    order: Option<&'a Order>,
+    /// For each release, the one with the present configuration's terms.
+    releases: HashMap<i64, (i64, Terms)>,
+}
+
+impl Operation<'_> {
+    /// Applies the command in memory, or says why it does not suit the item.
+    async fn decide(&mut self, item: Item) -> Result<Change> {
+        let (rules, now) = (&self.shared.checked.outlet(&item.destination)?.rules, self.shared.clock.now());
+        let mut change = Change::new(item);
+        let delivery = &mut change.item.delivery;
+        let mut rotate = false;
+        match self.command {
+            ItemCommand::Lookup if rules.lookup.is_none() => return Err(Error::usage("its destination has no lookup")),
+            ItemCommand::Lookup => delivery.ensure_unsettled()?,
+            ItemCommand::Retry { not_applied, new_idempotency_key } => {
+                delivery.retry(rules, *not_applied, now)?;
+                rotate = *new_idempotency_key;
+            }
+            ItemCommand::Amend(amendment) => {
+                self.amend(&mut change, amendment).await?;
+                rotate = amendment.new_idempotency_key;
+                if !change.item.delivery.is_in_doubt() {
+                    change.item.delivery.retry(rules, false, now)?;
+                }
+            }
+            ItemCommand::Resolve { skip_hook, response } => {
+                delivery.resolve()?;
+                (change.skip_hook, change.response) = (*skip_hook, response.clone());
+            }
+            ItemCommand::Discard { not_applied } => delivery.discard(rules, *not_applied, now)?,
+        }
+        if rotate {
+            change.item.delivery.ensure_amendable()?;
+            change.item.idempotency_key = idempotency_key(&change.item.destination, &change.item.idempotency_key);
+            change.amended = true;
+        }
+        Ok(change)
+    }
+
+    async fn amend(&mut self, change: &mut Change, amendment: &Amendment) -> Result<()> {
+        let (item, shared) = (&mut change.item, self.shared);
+        item.delivery.ensure_idle()?;
+        let mut terms = shared.terms.of(shared, item).await?.map(|terms| (*terms).clone());
+        if amendment.from_config {
+            let (release, fresh) = self.fresh_terms(item, terms).await?;
+            (item.release, terms, change.amended) = (Some(release), Some(fresh), true);
+            if amendment.set.is_empty() && item.delivery.ensure_amendable().is_err() {
+                return Ok(());
+            }
+        }
+        item.delivery.ensure_amendable()?;
+        let mut row = read_row(item)?;
+        // A submitted item has no terms. Its row is its body, and its amount the field that held the same number.
+        let money = row
+            .iter()
+            .find(|(_, value)| item.amount.is_some() && value.as_decimal() == item.amount)
+            .map(|(field, _)| field.clone());
+        if terms.is_none() && row.is_empty() {
+            return Err(Error::usage("its body has no fields to amend"));
+        }
+        for (field, text) in &amendment.set {
+            let old = row.get(field.as_str()).ok_or_else(|| Error::usage(unknown_name("field", field, row.keys())))?;
+            let new = old.parse_like(text).map_err(|error| error.context(format!("`{field}`")))?;
+            row.insert(field.into(), new);
+        }
+        let terms = terms.unwrap_or(Terms { amount: money, ..Terms::default() });
+        let (columns, values): (Vec<_>, Vec<_>) = row.clone().into_iter().unzip();
+        let (body, amount) =
+            terms.render(Values::of_row(&terms.vars, Row { columns: &columns, values: &values }), &row)?;
+        let was = std::mem::replace(&mut item.body, body.to_json());
+        (item.row, item.amount, change.amended) = (to_json(&row), amount.or(item.amount), true);
+        change.note(shared.clock.now(), "amend", "body", format!("was {was}"));
+        Ok(())
+    }
+
+    async fn fresh_terms(&mut self, item: &Item, frozen: Option<Terms>) -> Result<(i64, Terms)> {
+        let shared = self.shared;
+        let (Some(old), Some(frozen)) = (item.release, frozen) else { return Err(Error::usage("no batch made it")) };
+        if let Some(known) = self.releases.get(&old) {
+            return Ok(known.clone());
+        }
+        let release = read!(shared, |tx| tx.release(old).await)?;
+        let plan = shared.checked.plan(&shared.find_run(&release.run).await?.pipeline)?;
+        let batch = plan.tasks[plan.index_of(&release.task)?].definition.batch();
+        let terms = batch.and_then(|batch| Some(batch.send.as_ref()?.terms(batch, &release.run, frozen.vars)));
+        let terms = terms.ok_or_else(|| Error::usage(format!("`{}` no longer sends items", release.task)))?;
+        let id = TaskId { run: &release.run, task: &release.task };
+        let new = match self.order {
+            Some(_) => transact!(shared.store.repeatable(), |tx| tx.add_release(id, &to_json(&terms)).await)?,
+            None => old,
+        };
+        Ok(self.releases.entry(old).or_insert((new, terms)).clone())
+    }
+
+    async fn carry_out(&self, mut changes: Vec<Change>, effect: &mut Effect) -> Result<()> {
+        let (shared, is_lookup) = (self.shared, *self.command == ItemCommand::Lookup);
+        let Some(order) = self.order else {
+            changes.iter().for_each(|change| effect.count(&change.item, !is_lookup));
+            return Ok(());
+        };
+        if is_lookup {
+            changes = self.look_up_all(changes).await?;
+        }
+        let entry = order.entry(shared, &self.command.describe(), "");
+        for change in &mut changes {
+            let state = change.item.delivery.state;
+            change.note(
+                shared.clock.now(),
+                &entry.command,
+                state.as_str(),
+                format!("{}: {}", order.operator, order.why),
+            );
+        }
+        let mut unsaved: BTreeMap<i64, Item> =
+            changes.iter().map(|change| (change.item.id, change.item.clone())).collect();
+        let node = shared.node().await?;
+        for item in shared.commit_items(|| node.step(), changes, Also::Audit(&entry)).await?.saved {
+            unsaved.remove(&item.id);
+            effect.count(&item, true);
+        }
+        unsaved.values().for_each(|item| effect.refuse(item, CHANGED_MEANWHILE));
+        Ok(())
+    }
+
+    async fn look_up_all(&self, changes: Vec<Change>) -> Result<Vec<Change>> {
+        let shared = self.shared;
+        let Some(first) = changes.first() else { return Ok(changes) };
+        let limits = &shared.checked.outlet(&first.item.destination)?.limits;
+        // The dispatcher may be using the destination's rate too, so under one the lookups go singly.
+        let at_once = if limits.rate.is_some() { 1 } else { limits.concurrency };
+        let ask = async |mut change: Change| {
+            let (outlet, began) = (shared.checked.outlet(&change.item.destination)?, shared.clock.now());
+            let (reply, ()) = tokio::join!(look_up(outlet, &change.item), async {
+                if let Some(rate) = outlet.limits.rate {
+                    tokio::time::sleep(rate.spacing()).await;
+                }
+            });
+            change.looked_up(&outlet.rules, reply, began, shared.clock.now());
+            Ok(change)
+        };
+        stream::iter(changes).map(ask).buffered(at_once).collect::<Vec<_>>().await.into_iter().collect()
+    }
+}

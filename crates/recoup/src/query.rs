@@ -1,0 +1,205 @@
+//! Listings. They change nothing, and never wait for a writer.
+
+use jiff::{Timestamp, civil::Date};
+use recoup_store::{Item, TaskId};
+use serde::{Serialize, Serializer};
+
+use crate::{
+    Attempt, AuditEntry, Backlog, Cause, Decimal, Engine, Error, Incident, ItemFilter, ItemState, Map, Result,
+    RunFilter, RunState, Skip, SkipFilter, Value, dispatch::read_row, engine::read, run::plain,
+};
+
+/// A run in a list.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct RunSummary {
+    /// The run's id.
+    pub run: String,
+    /// The pipeline's name.
+    pub pipeline: String,
+    /// Where it stands.
+    pub state: RunState,
+    /// The logical date.
+    pub date: Date,
+    /// Every param.
+    #[serde(serialize_with = "plain")]
+    pub params: Map,
+    /// When it first started.
+    pub started_at: Timestamp,
+    /// When it last ended.
+    pub ended_at: Option<Timestamp>,
+    /// Why it failed.
+    pub error: Option<String>,
+}
+
+/// An item in a list.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct ItemSummary {
+    /// Its number.
+    pub id: i64,
+    /// Where it goes.
+    pub destination: String,
+    /// Unique for its destination, across all runs.
+    pub key: String,
+    /// What the provider knows it by.
+    pub idempotency_key: String,
+    /// Where it stands.
+    pub state: ItemState,
+    /// Why it is critical.
+    pub cause: Option<Cause>,
+    /// Whether it may have been applied without our knowing.
+    pub in_doubt: bool,
+    /// The money that it moves.
+    pub amount: Option<Decimal>,
+    /// Failures that have spent a retry, while it is open.
+    pub failures: u32,
+    /// When it is next sent or looked up.
+    pub next_attempt: Option<Timestamp>,
+    /// What last went wrong, while it is open.
+    pub last_error: Option<String>,
+    /// Rises with each change, while it is open.
+    pub version: i64,
+    /// What is sent.
+    #[serde(serialize_with = "plain_value")]
+    pub body: Value,
+    /// When it was released.
+    pub created_at: Timestamp,
+}
+
+/// All that is known of an item.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct ItemDetail {
+    /// What a list shows.
+    #[serde(flatten)]
+    pub item: ItemSummary,
+    /// The run that released it.
+    pub run: Option<String>,
+    /// The task that released it.
+    pub task: Option<String>,
+    /// The row that it came from.
+    #[serde(serialize_with = "plain")]
+    pub row: Map,
+    /// Its history, oldest first.
+    pub attempts: Vec<Attempt>,
+}
+
+impl Engine {
+    /// The runs that match, newest first.
+    ///
+    /// # Errors
+    /// If the store fails.
+    pub async fn runs(&self, filter: &RunFilter) -> Result<Vec<RunSummary>> {
+        let runs = read!(self.0, |tx| tx.runs(filter).await)?.into_iter();
+        let summary = |run: recoup_store::Run| RunSummary {
+            run: run.id,
+            pipeline: run.pipeline,
+            state: run.state,
+            date: run.date,
+            params: run.params,
+            started_at: run.started_at,
+            ended_at: run.ended_at,
+            error: run.error,
+        };
+        Ok(runs.map(summary).collect())
+    }
+
+    /// The items that match, by id.
+    ///
+    /// # Errors
+    /// If the filter names no run that exists, or the store fails.
+    pub async fn items(&self, filter: &ItemFilter) -> Result<Vec<ItemSummary>> {
+        if let Some(run) = &filter.run {
+            self.0.find_run(run).await?;
+        }
+        read!(self.0, |tx| tx.items(filter).await)?.into_iter().map(summarise).collect()
+    }
+
+    /// One item, with its history.
+    ///
+    /// # Errors
+    /// If there is no such item, or the store fails.
+    pub async fn item(&self, id: i64) -> Result<ItemDetail> {
+        let filter = ItemFilter { ids: vec![id], ..ItemFilter::default() };
+        read!(self.0, snapshot, |tx| {
+            let item = tx.items(&filter).await?.pop().ok_or_else(|| Error::usage(format!("there is no item {id}")))?;
+            let (run, task) = match item.release {
+                Some(release) => tx.release(release).await.map(|release| (Some(release.run), Some(release.task)))?,
+                None => (None, None),
+            };
+            Ok(ItemDetail {
+                row: read_row(&item)?,
+                item: summarise(item)?,
+                run,
+                task,
+                attempts: tx.attempts(id).await?,
+            })
+        })
+    }
+
+    /// The skipped rows that match.
+    ///
+    /// # Errors
+    /// If there is no such run, or the store fails.
+    pub async fn skips(&self, filter: &SkipFilter) -> Result<Vec<Skip>> {
+        self.0.find_run(&filter.run).await?;
+        read!(self.0, |tx| tx.skips(filter).await)
+    }
+
+    /// What a command printed, by attempt number.
+    ///
+    /// # Errors
+    /// If the store fails.
+    pub async fn logs(&self, run: &str, task: &str) -> Result<Vec<(u32, String)>> {
+        read!(self.0, |tx| tx.logs(TaskId { run, task }).await)
+    }
+
+    /// The events that are not delivered.
+    ///
+    /// # Errors
+    /// If the store fails.
+    pub async fn event_backlog(&self) -> Result<Backlog> {
+        let all = recoup_store::Topics { routes: Vec::new(), rest: true };
+        read!(self.0, |tx| tx.backlog(recoup_store::Queue::Outbox, &all, None).await)
+    }
+
+    /// The open incidents, or all of them, newest first.
+    ///
+    /// # Errors
+    /// If the store fails.
+    pub async fn incidents(&self, resolved_too: bool, limit: usize) -> Result<Vec<Incident>> {
+        read!(self.0, |tx| tx.incidents(resolved_too, limit).await)
+    }
+
+    /// The last operator commands, newest first.
+    ///
+    /// # Errors
+    /// If the store fails.
+    pub async fn audit_trail(&self, limit: usize) -> Result<Vec<AuditEntry>> {
+        read!(self.0, |tx| tx.audit_trail(limit).await)
+    }
+}
+
+fn summarise(item: Item) -> Result<ItemSummary> {
+    Ok(ItemSummary {
+        id: item.id,
+        body: Value::from_json(&item.body)?,
+        destination: item.destination,
+        key: item.key,
+        idempotency_key: item.idempotency_key,
+        state: item.delivery.state,
+        cause: item.delivery.cause,
+        in_doubt: item.delivery.is_in_doubt(),
+        amount: item.amount,
+        failures: item.delivery.failures,
+        next_attempt: item.delivery.due,
+        last_error: item.last_error,
+        version: item.version,
+        created_at: item.created_at,
+    })
+}
+
+fn plain_value<S: Serializer>(value: &Value, out: S) -> Result<S::Ok, S::Error> {
+    value.as_json().serialize(out)
+}

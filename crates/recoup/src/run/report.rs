@@ -1,0 +1,257 @@
+//! What a run has done, as the store has it.
+
+use std::collections::{BTreeMap, HashMap};
+
+use indexmap::IndexMap;
+use jiff::{Timestamp, civil::Date};
+use recoup_store::{Backlog, ItemSums, Run, Task, TaskId};
+use serde::{Serialize, Serializer};
+
+use crate::{
+    Decimal, Engine, ItemFilter, ItemState, Map, Result, RunFilter, RunState, Sum, TaskState, Text,
+    batch::{Tally, journal::Progress},
+    engine::read,
+};
+
+/// A run, its tasks and its items.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct RunReport {
+    /// The run's id.
+    pub run: String,
+    /// The pipeline's name.
+    pub pipeline: String,
+    /// Where it stands.
+    pub state: RunState,
+    /// Whether it had succeeded before it was asked for.
+    pub already_complete: bool,
+    /// The logical date.
+    pub date: Date,
+    /// Every param.
+    #[serde(serialize_with = "plain")]
+    pub params: Map,
+    /// When it first started.
+    pub started_at: Timestamp,
+    /// When it last ended.
+    pub ended_at: Option<Timestamp>,
+    /// Why it failed.
+    pub error: Option<String>,
+    /// The tasks, in the pipeline's order.
+    pub tasks: IndexMap<String, TaskReport>,
+    /// How many of its items are in each state.
+    pub items: BTreeMap<ItemState, u64>,
+    /// Its events that are not delivered.
+    pub events: Backlog,
+    /// All alerts that are not delivered.
+    pub alerts: Backlog,
+    /// What a person should know besides.
+    pub notes: Vec<String>,
+}
+
+/// One task of a run.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct TaskReport {
+    /// Where it stands.
+    pub state: TaskState,
+    /// Attempts begun.
+    pub attempts: u32,
+    /// Whether the run may succeed though it fails.
+    pub allow_failure: bool,
+    /// When its last attempt began.
+    pub started_at: Option<Timestamp>,
+    /// When it ended.
+    pub ended_at: Option<Timestamp>,
+    /// When it is tried again.
+    pub next_attempt: Option<Timestamp>,
+    /// Its last error.
+    pub error: Option<String>,
+    /// What it gave later tasks.
+    #[serde(serialize_with = "plain")]
+    pub outputs: Map,
+    /// A batch's books.
+    #[serde(flatten)]
+    pub tally: Option<Tally>,
+    /// The decimal places of those totals that are in minor units.
+    #[serde(skip_serializing_if = "IndexMap::is_empty")]
+    pub scales: IndexMap<Text, u32>,
+    /// Its items and their money, by state.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub items: BTreeMap<ItemState, Sum>,
+    /// Those of its items that another run or system had made first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub linked: Option<Sum>,
+}
+
+/// What a run has come to, for an exit code.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Ending {
+    /// It succeeded, and its events are out.
+    Success,
+    /// A task failed for good, or the run was cancelled.
+    Failed,
+    /// Something is still open.
+    NotFinished,
+}
+
+/// A cheap look at a task, for a progress bar.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TaskProgress {
+    /// The task's name.
+    pub name: String,
+    /// Where it stands.
+    pub state: TaskState,
+    /// Its last error.
+    pub error: Option<String>,
+    /// When it, or its next item, is tried again.
+    pub next_attempt: Option<Timestamp>,
+    /// A batch's books.
+    pub tally: Option<Tally>,
+    /// How much of its input is read, in thousandths, if that is known.
+    pub permille: Option<u16>,
+    /// Its open items, by state.
+    pub open_items: BTreeMap<ItemState, u64>,
+}
+
+impl RunReport {
+    /// What the run has come to.
+    pub fn ending(&self) -> Ending {
+        let failed = self.tasks.values().any(|task| task.state == TaskState::Failed && !task.allow_failure);
+        match self.state {
+            RunState::Success if self.events.waiting + self.events.critical == 0 => Ending::Success,
+            RunState::Failed | RunState::Cancelled => Ending::Failed,
+            RunState::Settling if failed => Ending::Failed,
+            _ => Ending::NotFinished,
+        }
+    }
+
+    /// The money of the items in this state, over all tasks.
+    pub fn amount(&self, state: ItemState) -> Decimal {
+        self.tasks.values().filter_map(|task| task.items.get(&state)).map(|sum| sum.amount).sum()
+    }
+}
+
+impl Engine {
+    /// What a run has done.
+    ///
+    /// # Errors
+    /// If there is no such run, or the store fails.
+    pub async fn report(&self, id: &str) -> Result<RunReport> {
+        let shared = &self.0;
+        let known = shared.find_run(id).await?;
+        let (run, tasks) = read!(shared, snapshot, |tx| {
+            let (run, mut tasks) = (tx.run(id).await?, IndexMap::new());
+            let mut checkpoints: HashMap<_, _> = tx.checkpoints(id).await?.into_iter().collect();
+            for task in tx.tasks(id).await? {
+                let tally = checkpoints
+                    .remove(&task.name)
+                    .map(|checkpoint| Progress::of(&checkpoint))
+                    .transpose()?
+                    .and_then(|progress| progress.tally);
+                let of_task =
+                    ItemFilter { run: Some(id.to_owned()), task: Some(task.name.clone()), ..ItemFilter::default() };
+                let sums = if tally.is_some() { tx.item_sums(&of_task).await? } else { ItemSums::default() };
+                tasks.insert(task.name.clone(), self.task_report(&known, task, tally, sums));
+            }
+            Ok((run, tasks))
+        })?;
+        let run = run.unwrap_or(known);
+        let count =
+            |state: &ItemState| tasks.values().filter_map(|task| task.items.get(state)).map(|sum| sum.count).sum();
+        let (events, alerts) = shared.backlogs(Some(id)).await?;
+        Ok(RunReport {
+            items: ItemState::ALL.iter().map(|state| (*state, count(state))).collect(),
+            notes: self.notes(&run).await?,
+            run: run.id,
+            pipeline: run.pipeline,
+            state: run.state,
+            already_complete: false,
+            date: run.date,
+            params: run.params,
+            started_at: run.started_at,
+            ended_at: run.ended_at,
+            error: run.error,
+            tasks,
+            events,
+            alerts,
+        })
+    }
+
+    /// Where each task of a run stands.
+    ///
+    /// # Errors
+    /// If the store fails.
+    pub async fn progress(&self, run: &str) -> Result<Vec<TaskProgress>> {
+        read!(self.0, |tx| {
+            let mut checkpoints: HashMap<_, _> = tx.checkpoints(run).await?.into_iter().collect();
+            let mut tasks = Vec::new();
+            for Task { name, state, error, due, .. } in tx.tasks(run).await? {
+                let Progress { tally, permille, .. } = Progress::of(&checkpoints.remove(&name).unwrap_or_default())?;
+                let open = if state == TaskState::Settling {
+                    tx.open_item_counts(TaskId { run, task: &name }).await?
+                } else {
+                    Vec::new()
+                };
+                let next_attempt = due.or(open.iter().filter_map(|(_, _, due)| *due).min());
+                let open_items = open.into_iter().map(|(state, count, _)| (state, count)).collect();
+                tasks.push(TaskProgress { name, state, error, next_attempt, tally, permille, open_items });
+            }
+            Ok(tasks)
+        })
+    }
+
+    fn task_report(&self, run: &Run, task: Task, tally: Option<Tally>, sums: ItemSums) -> TaskReport {
+        let definition =
+            self.project().pipelines.get(&run.pipeline).and_then(|pipeline| pipeline.tasks.get(&task.name));
+        let scale = |name: &Text| {
+            let batch = definition?.batch().filter(|batch| !batch.set.contains_key(name))?;
+            Some((name.clone(), batch.read.scale_of(name)?))
+        };
+        TaskReport {
+            state: task.state,
+            attempts: task.attempts,
+            allow_failure: definition.is_some_and(|definition| definition.allow_failure),
+            started_at: task.started_at,
+            ended_at: task.ended_at,
+            next_attempt: task.due,
+            error: task.error,
+            outputs: task.outputs,
+            scales: tally.iter().flat_map(|tally| tally.totals.keys()).filter_map(scale).collect(),
+            tally,
+            items: sums.by_state,
+            linked: Some(sums.linked).filter(|linked| linked.count > 0),
+        }
+    }
+
+    async fn notes(&self, run: &Run) -> Result<Vec<String>> {
+        let (shared, mut notes) = (&self.0, Vec::new());
+        // The default date moves at midnight, so "the same command again" may have started another run.
+        let unfinished = RunFilter {
+            pipeline: Some(run.pipeline.clone()),
+            unfinished: true,
+            limit: Some(6),
+            ..RunFilter::default()
+        };
+        for other in read!(shared, |tx| tx.runs(&unfinished).await)?.iter().filter(|other| other.id != run.id) {
+            notes.push(format!(
+                "Run {id} is not finished ({}). `recoup resume {id}` takes it up.",
+                other.state,
+                id = other.id
+            ));
+        }
+        for name in shared.paused().await? {
+            notes.push(format!("`{name}` is paused. `recoup resume --destination {name}` lets it go on."));
+        }
+        for name in read!(shared, |tx| tx.busy_destinations().await)? {
+            if !shared.checked.outlets.contains_key(&name) {
+                notes.push(format!("Items wait for the destination `{name}`, which this configuration does not have."));
+            }
+        }
+        Ok(notes)
+    }
+}
+
+pub(crate) fn plain<S: Serializer>(map: &Map, out: S) -> Result<S::Ok, S::Error> {
+    out.collect_map(map.iter().map(|(name, value)| (name, value.as_json())))
+}
