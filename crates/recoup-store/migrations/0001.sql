@@ -160,9 +160,9 @@ create table recoup_item_range (
     first_id bigint not null,
     last_id bigint not null,
     linked bigint not null,
-    primary key (run_id, task, first_id)
+    primary key (run_id, task, linked, first_id)
 ){compact};
-create index recoup_item_range_run on recoup_item_range (run_id, linked, first_id, task);
+create index recoup_item_range_run on recoup_item_range (run_id, linked, first_id, task, last_id);
 
 create table recoup_item_attempt (
     item_id bigint not null,
@@ -211,6 +211,7 @@ create table recoup_outbox (
 create index recoup_outbox_ready on recoup_outbox (id) where status = 'init' and held = 0;
 create index recoup_outbox_held on recoup_outbox (partition_key) where held = 1;
 create index recoup_outbox_blocking on recoup_outbox (partition_key) where status in ('send_fail', 'critical');
+create index recoup_outbox_retry on recoup_outbox (due_at, id) where status in ('send_fail', 'critical');
 
 -- The same queue for alerts. The topic is the destination's name.
 create table recoup_alert (
@@ -233,6 +234,7 @@ create table recoup_alert (
 create index recoup_alert_ready on recoup_alert (id) where status = 'init' and held = 0;
 create index recoup_alert_held on recoup_alert (partition_key) where held = 1;
 create index recoup_alert_blocking on recoup_alert (partition_key) where status in ('send_fail', 'critical');
+create index recoup_alert_retry on recoup_alert (due_at, id) where status in ('send_fail', 'critical');
 
 create table recoup_incident (
     id {id},

@@ -5,6 +5,8 @@
 
 mod audit;
 mod batches;
+#[cfg(test)]
+mod cost;
 mod destinations;
 mod driver;
 mod events;

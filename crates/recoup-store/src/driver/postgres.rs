@@ -9,20 +9,28 @@ use std::{
 use futures_util::TryStreamExt;
 use recoup_core::{Error, ErrorKind, Result};
 use sqlx::{
-    Arguments, AssertSqlSafe, ConnectOptions, Connection as _, Executor, PgPool, Postgres,
+    Arguments, AssertSqlSafe, ConnectOptions, Connection as _, Executor, PgPool, Postgres, SqlSafeStr,
     pool::PoolConnection,
-    postgres::{PgArguments, PgConnectOptions, PgDatabaseError, PgPoolOptions, PgSeverity},
+    postgres::{PgArguments, PgConnectOptions, PgDatabaseError, PgPoolOptions, PgSeverity, PgTransactionManager},
     query::Query,
 };
+use sqlx_core::transaction::TransactionManager;
 
 use super::{Arg, Dialect, Record, Rows};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const OLDEST_SERVER: u32 = 140_000;
 
-/// Our statements are all index lookups. A plan that was cached while a queue was empty must not scan it once it is full.
-const PLANNER_SETTINGS: [&str; 5] =
-    ["enable_seqscan", "enable_bitmapscan", "enable_hashjoin", "enable_mergejoin", "jit"];
+/// Our statements are all index lookups, and queues outgrow their statistics and any cached plan within seconds.
+const PLANNER_SETTINGS: [(&str, &str); 7] = [
+    ("enable_seqscan", "off"),
+    ("enable_bitmapscan", "off"),
+    ("enable_hashjoin", "off"),
+    ("enable_mergejoin", "off"),
+    ("enable_material", "off"),
+    ("jit", "off"),
+    ("plan_cache_mode", "force_custom_plan"),
+];
 
 pub(crate) const DIALECT: Dialect = Dialect {
     now: "(extract(epoch from clock_timestamp()) * 1000000)::bigint",
@@ -31,6 +39,10 @@ pub(crate) const DIALECT: Dialect = Dialect {
     skip_locked: "for update skip locked",
     same_as: "is not distinct from",
     matches: ("like", |pattern| pattern.replace('\\', r"\\").replace('%', r"\%").replace('_', r"\_").replace('*', "%")),
+    // The planner cannot see through `offset 0`.
+    lookup: |table, alias, on| {
+        format!("cross join lateral (select * from {table} {alias} where {on} offset 0) {alias}")
+    },
     schema: &[
         ("{id}", "bigint generated always as identity primary key"),
         ("{bigint}", "bigint"),
@@ -55,7 +67,22 @@ pub(crate) struct Pool {
 pub(crate) struct Connection {
     pub inner: PoolConnection<Postgres>,
     pub casts: Casts,
-    pub planner_restored: bool,
+    /// `None` if it is not known.
+    pub planner: Option<Planner>,
+}
+
+/// Whose settings the planner has.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Planner {
+    Ours,
+    Users,
+}
+
+impl Planner {
+    fn script(self) -> String {
+        let set = |(name, ours)| format!("set local {name} to {};", if self == Self::Ours { ours } else { "default" });
+        PLANNER_SETTINGS.map(set).concat()
+    }
 }
 
 pub(super) fn options(url: &str) -> Result<PgConnectOptions> {
@@ -98,31 +125,42 @@ impl Pool {
         if first.execute(AssertSqlSafe(format!("begin{notice_death}; rollback"))).await.is_ok() {
             begin += notice_death;
         }
-        begin.extend(PLANNER_SETTINGS.map(|setting| format!("; set local {setting} = off")));
+        begin += &format!("; {}", Planner::Ours.script());
         let _ = first.close().await;
         let pool = PgPoolOptions::new().max_connections(connections).acquire_timeout(CONNECT_TIMEOUT);
         let connections = pool.test_before_acquire(false).connect_lazy_with(options);
         Ok(Self { connections, begin: begin.into(), casts: Casts::default() })
     }
 
-    pub(super) async fn acquire(&self) -> Result<Connection> {
+    pub(super) async fn acquire(&self, planner: Planner) -> Result<Connection> {
         let inner = self.connections.acquire().await.map_err(super::translate)?;
-        Ok(Connection { inner, casts: Arc::clone(&self.casts), planner_restored: false })
+        Ok(Connection { inner, casts: Arc::clone(&self.casts), planner: Some(planner) })
+    }
+
+    /// A connection in a read-only transaction, which carries our planner settings and ends when it is dropped.
+    pub(super) async fn reader(&self) -> Result<Connection> {
+        let mut connection = self.acquire(Planner::Ours).await?;
+        let begin = format!("begin isolation level read committed read only; {}", Planner::Ours.script());
+        let begun = PgTransactionManager::begin(&mut connection.inner, Some(AssertSqlSafe(begin).into_sql_str()));
+        begun.await.map_err(super::translate)?;
+        Ok(connection)
     }
 }
 
 impl Connection {
-    /// Gives a user's statement the planner that the user configured.
-    pub(crate) async fn restore_planner(&mut self) -> Result<()> {
-        if !self.planner_restored {
-            let script = PLANNER_SETTINGS.map(|setting| format!("set local {setting} to default;")).concat();
-            self.inner.execute(AssertSqlSafe(script)).await.map_err(super::translate)?;
-            self.planner_restored = true;
+    pub(super) fn end_reading(&mut self) {
+        PgTransactionManager::start_rollback(&mut self.inner);
+    }
+
+    pub(super) async fn use_planner(&mut self, planner: Planner) -> Result<()> {
+        if self.planner != Some(planner) {
+            self.inner.execute(AssertSqlSafe(planner.script())).await.map_err(super::translate)?;
+            self.planner = Some(planner);
         }
         Ok(())
     }
 
-    pub(super) async fn with_arrays(&mut self, rows: &Rows<'_>, sql: &str) -> Result<Vec<Record>> {
+    pub(crate) async fn with_arrays(&mut self, rows: &Rows<'_>, sql: &str) -> Result<Vec<Record>> {
         let mut bound = PgArguments::default();
         for column in 0..rows.width {
             let cells = rows.values[column..].iter().step_by(rows.width);

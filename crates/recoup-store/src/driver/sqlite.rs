@@ -33,6 +33,7 @@ pub(crate) const DIALECT: Dialect = Dialect {
     skip_locked: "",
     same_as: "is",
     matches: ("glob", |pattern| pattern.replace('[', "[[]").replace('?', "[?]")),
+    lookup: |table, alias, on| format!("cross join {table} {alias} on {on}"),
     schema: &[
         ("{id}", "integer primary key autoincrement"),
         ("{bigint}", "integer"),

@@ -86,7 +86,7 @@ impl Tx {
     pub async fn items(&mut self, wanted: &ItemFilter) -> Result<Vec<Item>> {
         let (mut items, limit) = (Vec::new(), wanted.limit.unwrap_or(usize::MAX));
         for part in self.parts(wanted).await? {
-            let Selection { from, mut filter, order } = Selection::new(wanted, &part);
+            let Selection { from, mut filter, order } = Selection::new(self.dialect(), wanted, &part);
             let (columns, limit) = (item_columns(), filter.bind(limit));
             let sql = format!("select {columns} from {from} where {} order by {order} limit {limit}", filter.sql());
             for row in self.query(&sql, &filter.args).await? {
@@ -100,11 +100,10 @@ impl Tx {
 
     /// The items of a destination that have these keys, each with its body's digest.
     pub async fn items_by_key(&mut self, destination: &str, keys: &[&str]) -> Result<Vec<(Item, Option<String>)>> {
-        let sql = format!(
-            "select {}, i.digest from v cross join recoup_item i left join recoup_open_item o on o.id = i.id
-            where i.destination = v.destination and i.item_key = v.item_key",
-            item_columns()
-        );
+        let item =
+            (self.dialect().lookup)("recoup_item", "i", "i.destination = v.destination and i.item_key = v.item_key");
+        let sql =
+            format!("select {}, i.digest from v {item} left join recoup_open_item o on o.id = i.id", item_columns());
         let rows = Rows::new("destination, item_key", keys.iter().map(|key| args![destination, *key]));
         let read = |row: &Record| Ok((read_item(row)?, row.maybe_text(ITEM_COLUMN_COUNT)?));
         self.with_rows(&rows, &sql).await?.iter().map(read).collect()
@@ -114,7 +113,7 @@ impl Tx {
     pub async fn item_sums(&mut self, wanted: &ItemFilter) -> Result<ItemSums> {
         let mut sums = ItemSums::default();
         for part in self.parts(wanted).await? {
-            let Selection { from, filter, .. } = Selection::new(wanted, &part);
+            let Selection { from, filter, .. } = Selection::new(self.dialect(), wanted, &part);
             // Amounts are summed here, because SQLite would sum them as floats.
             let sql = format!("select {STATE}, i.amount, count(*) from {from} where {} group by 1, 2", filter.sql());
             let mut groups = self.stream(&sql, &filter.args);
@@ -132,16 +131,18 @@ impl Tx {
 
     /// A task's open items by state: how many, and when the first is due.
     pub async fn open_item_counts(&mut self, id: TaskId<'_>) -> Result<Vec<(State, u64, Option<Timestamp>)>> {
-        let sql = format!("select o.state, count(*), min(o.due_at) {OPEN_OF_TASK} group by o.state");
+        let open = self.of_task("recoup_open_item", "true");
+        let sql = format!("select t.state, count(*), min(t.due_at) {open} group by t.state");
         let rows = self.query(&sql, &args![id.run, id.task]).await?;
         rows.iter().map(|row| Ok((row.parse(0)?, row.int(1)?, row.maybe_time(2)?))).collect()
     }
 
     /// What keeps a task settling. It stops at the first item that tells.
     pub async fn open_items(&mut self, id: TaskId<'_>) -> Result<OpenItems> {
+        let open = self.of_task("recoup_open_item", "true");
         let sql = format!(
-            "select (select o.id {OPEN_OF_TASK} limit 1), (select o.id {OPEN_OF_TASK} and o.state <> 'critical'
-                and (o.due_at is null or o.destination not in (select name from recoup_destination where paused = 1))
+            "select (select t.id {open} limit 1), (select t.id {open} and t.state <> 'critical'
+                and (t.due_at is null or t.destination not in (select name from recoup_destination where paused = 1))
                 limit 1)"
         );
         let row = self.query_one(&sql, &args![id.run, id.task]).await?;
@@ -163,9 +164,9 @@ impl Tx {
     pub async fn busy_destinations(&mut self) -> Result<Vec<String>> {
         let names = |table: &str| {
             format!(
-                "{table}_names(name) as (select min(destination) from {table} union all
-                select (select min(destination) from {table} where destination > name) from {table}_names
-                where name is not null)"
+                "{table}_names(name) as (select (select destination from {table} order by 1 limit 1) union all
+                select (select destination from {table} where destination > name order by 1 limit 1)
+                from {table}_names where name is not null)"
             )
         };
         let sql = format!(
@@ -177,6 +178,3 @@ impl Tx {
         self.query(&sql, &[]).await?.iter().map(|row| row.text(0)).collect()
     }
 }
-
-const OPEN_OF_TASK: &str = "from recoup_item_range r cross join recoup_open_item o
-    where r.run_id = $1 and r.task = $2 and o.id between r.first_id and r.last_id";

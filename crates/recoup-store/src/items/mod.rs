@@ -14,7 +14,7 @@ use recoup_core::{Decimal, Result, delivery::Delivery};
 pub use release::{KeyRule, KnownKey, Release};
 use serde::{Deserialize, Serialize};
 
-use crate::driver::Record;
+use crate::{Tx, driver::Record};
 
 const STATE: &str = "coalesce(o.state, i.closed_as, 'delivered')";
 
@@ -70,6 +70,15 @@ pub struct Item {
     pub last_error: Option<String>,
     /// The reply that settled it, kept while its hook is outstanding.
     pub response: Option<String>,
+}
+
+impl Tx {
+    /// `from … where …` for the rows `t` of `table` that meet `condition` and that the task `$1`, `$2` waits for.
+    fn of_task(&self, table: &str, condition: &str) -> String {
+        let rows =
+            (self.dialect().lookup)(table, "t", &format!("t.id between r.first_id and r.last_id and {condition}"));
+        format!("from recoup_item_range r {rows} where r.run_id = $1 and r.task = $2")
+    }
 }
 
 /// The columns that [`read_item`] takes, from `recoup_item i` and `recoup_open_item o`.

@@ -151,26 +151,21 @@ impl Tx {
 
     /// Orders that no open item of a run be sent again. Items that it only links to are another run's, and go on.
     pub async fn order_withdrawal(&mut self, run: &str) -> Result<()> {
-        let sql = "update recoup_open_item set withdraw = 1 where id in (
-            select o.id from recoup_item_range r cross join recoup_open_item o cross join recoup_item i
-                cross join recoup_release own
-            where r.run_id = $1 and o.id between r.first_id and r.last_id and i.id = o.id
-                and own.id = i.release_id and own.run_id = $1)";
-        self.execute(sql, &args![run]).await.map(drop)
+        let open = (self.dialect().lookup)("recoup_open_item", "o", "o.id between r.first_id and r.last_id");
+        let sql = format!(
+            "update recoup_open_item set withdraw = 1 where id in (select o.id from recoup_item_range r {open}
+                where r.run_id = $1 and $1 = (select own.run_id from recoup_item i cross join recoup_release own
+                    where i.id = o.id and own.id = i.release_id))"
+        );
+        self.execute(&sql, &args![run]).await.map(drop)
     }
 
     /// Makes the withdrawn items that a task waits for pending again, and says how many there were.
     pub async fn revive_items(&mut self, id: TaskId<'_>, now: Timestamp) -> Result<u64> {
         let args = args![id.run, id.task, now];
-        let of_task = |table: &str, condition: &str| {
-            format!(
-                "select t.id from recoup_item_range r cross join {table} t
-                where r.run_id = $1 and r.task = $2 and t.id between r.first_id and r.last_id and t.{condition}"
-            )
-        };
-        let ordered = of_task("recoup_open_item", "withdraw = 1");
+        let ordered = format!("select t.id {}", self.of_task("recoup_open_item", "t.withdraw = 1"));
         self.execute(&format!("update recoup_open_item set withdraw = 0 where id in ({ordered})"), &args[..2]).await?;
-        let withdrawn = of_task("recoup_item", "closed_as = 'withdrawn'");
+        let withdrawn = format!("select t.id {}", self.of_task("recoup_item", "t.closed_as = 'withdrawn'"));
         if self.query_first(&format!("{withdrawn} limit 1"), &args[..2]).await?.is_none() {
             return Ok(0);
         }

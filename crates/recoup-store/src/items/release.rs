@@ -11,8 +11,6 @@ use crate::{
     driver::{Record, Rows, args},
 };
 
-/// Staged rows `s` of the task `$1`, `$2`, with the items `i` of the destination `$3` that have their keys.
-const MATCHED: &str = "s.run_id = $1 and s.task = $2 and i.destination = $3 and i.item_key = s.item_key";
 /// Whether the item `i` stands for another body than `s`. An imported key has no digest and stands for any.
 const DIFFERS: &str = "i.digest <> s.digest and i.body <> s.body and coalesce(i.closed_as, '') <> 'withdrawn'";
 
@@ -114,8 +112,8 @@ impl Tx {
         let Some(count) = self.query_one(last, &task).await?.maybe_int(0)? else { return Ok(false) };
         let base = self.reserve_item_ids(count).await?;
         let matched = args![id.run, id.task, destination];
-        // `cross join` fixes SQLite's order, so that the cost follows the batch and not the history.
-        let both = format!("from recoup_staged_item s cross join recoup_item i where {MATCHED}");
+        let known = (self.dialect().lookup)("recoup_item", "i", "i.destination = $3 and i.item_key = s.item_key");
+        let both = format!("from recoup_staged_item s {known} where s.run_id = $1 and s.task = $2");
         if let Some(row) =
             self.query_first(&format!("select s.item_key {both} and {DIFFERS} limit 1"), &matched).await?
         {
@@ -124,22 +122,22 @@ impl Tx {
                 "conflict: another run has just sent the key `{key}` with another body"
             )));
         }
+        // After a restart the task meets its own earlier items, which it waits for already.
         let link = format!(
-            "insert into recoup_item_range select s.run_id, s.task, i.id, i.id, 1 {both} on conflict do nothing"
+            "insert into recoup_item_range select s.run_id, s.task, i.id, i.id, 1 {both}
+                and not exists (select 1 from recoup_item_range own where own.run_id = $1 and own.task = $2
+                    and own.linked = 0 and i.id between own.first_id and own.last_id)
+            on conflict do nothing"
         );
         self.execute(&link, &matched).await?;
-        // After a restart the task meets its own earlier items, which it waits for already.
-        let unlink = "delete from recoup_item_range where run_id = $1 and task = $2 and linked = 1 and first_id in (
-            select link.first_id from recoup_item_range own cross join recoup_item_range link
-            where own.run_id = $1 and own.task = $2 and own.linked = 0 and link.run_id = $1 and link.task = $2
-                and link.first_id between own.first_id and own.last_id)";
-        self.execute(unlink, &task).await?;
 
         let release = self.add_release(id, terms).await?;
         let all = args![id.run, id.task, destination, release, base, now];
         let reuse = format!(
-            "update recoup_item as i set digest = s.digest, body = s.body, row_values = s.row_values, amount = s.amount,
-                release_id = $4 from recoup_staged_item s where {MATCHED} and i.closed_as = 'withdrawn'"
+            "update recoup_item set release_id = $4, (digest, body, row_values, amount) = (
+                select digest, body, row_values, amount from recoup_staged_item
+                where run_id = $1 and task = $2 and item_key = recoup_item.item_key)
+            where id in (select i.id {both} and i.closed_as = 'withdrawn')"
         );
         self.execute(&reuse, &all[..4]).await?;
         let add = "insert into recoup_item

@@ -3,7 +3,10 @@
 use recoup_core::{Result, delivery::Cause};
 
 use super::{ItemFilter, STATE};
-use crate::{Tx, driver::Filter};
+use crate::{
+    Tx,
+    driver::{Dialect, Filter},
+};
 
 /// Items that one statement can read in order. No item is in two parts of a filter.
 pub(super) enum Part {
@@ -40,19 +43,18 @@ impl Tx {
 }
 
 impl<'a> Selection<'a> {
-    pub(super) fn new(wanted: &'a ItemFilter, part: &Part) -> Self {
+    pub(super) fn new(dialect: &Dialect, wanted: &'a ItemFilter, part: &Part) -> Self {
         let mut filter = Filter::default();
         let only_open = wanted.open
             || wanted.cause.is_some()
             || (!wanted.states.is_empty() && wanted.states.iter().all(|state| state.is_open()));
         // Open items are found without reading closed ones.
         let (tables, id) = if only_open {
-            filter.and("i.id = o.id");
-            ("recoup_open_item o cross join recoup_item i", "o.id")
+            (format!("recoup_open_item o {}", (dialect.lookup)("recoup_item", "i", "i.id = o.id")), "o.id")
         } else {
-            ("recoup_item i left join recoup_open_item o on o.id = i.id", "i.id")
+            ("recoup_item i left join recoup_open_item o on o.id = i.id".to_owned(), "i.id")
         };
-        let (mut from, mut order, mut after) = (tables.to_owned(), id, wanted.after);
+        let (mut from, mut order, mut after) = (tables.clone(), id, wanted.after);
         match part {
             Part::All => {}
             Part::Own(first, last) => {
@@ -79,7 +81,8 @@ impl<'a> Selection<'a> {
         filter.and_any(id, wanted.ids.iter().copied());
         filter.and_some(&format!("{order} >"), after);
         filter.and_some("i.item_key =", wanted.key.as_ref());
-        filter.and_some("i.destination =", wanted.destination.as_ref());
+        // No index may serve this: it would not give the items in order.
+        filter.and_some("i.destination || '' =", wanted.destination.as_ref());
         filter.and_any(STATE, wanted.states.iter().map(|state| state.as_str()));
         filter.and_some("o.cause =", wanted.cause.map(Cause::as_str));
         Self { from, filter, order }

@@ -123,7 +123,7 @@ impl Tx {
         }
         // A fetch without parameters answers in text, which every type has.
         self.script("set local cursor_tuple_fraction = 1; set local idle_in_transaction_session_timeout = 0").await?;
-        self.execute(&format!("declare recoup_source no scroll cursor for {sql}"), &args).await?;
+        self.execute_as_set(&format!("declare recoup_source no scroll cursor for {sql}"), &args).await?;
         loop {
             let rows = self.script(&format!("fetch {FETCH} from recoup_source")).await?;
             let last = rows.is_empty();

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     Tx,
-    driver::{Arg, Connection, sqlite},
+    driver::{Arg, Connection, Planner, sqlite},
 };
 
 const TRANSACTION_CONTROL: [&str; 8] = ["begin", "start", "commit", "end", "rollback", "abort", "savepoint", "release"];
@@ -127,7 +127,7 @@ impl Tx {
             let count = statement.tuple_at.map_or(1, |_| sqlite::piece_size(left.len(), statement.parameters.len()));
             let (piece, rest) = left.split_at(count);
             let (sql, args) = self.bind(statement, piece).await?;
-            self.execute(&sql, &args).await?;
+            self.execute_as_set(&sql, &args).await?;
             left = rest;
         }
         Ok(())
@@ -136,6 +136,7 @@ impl Tx {
     /// Checks the constraints that would otherwise wait for the commit, while their rows can still be found.
     pub async fn check_deferred(&mut self) -> Result<()> {
         if let Connection::Postgres(_) = self.connection {
+            self.use_planner(Planner::Users).await?;
             self.script("savepoint checked; set constraints all immediate; rollback to checked; release checked")
                 .await?;
         }
@@ -164,11 +165,9 @@ impl Tx {
                 });
                 Ok((sql, values.map(sqlite_arg).collect()))
             }
-            Connection::Postgres(connection) => {
-                if statement.tuple_at.is_none() {
-                    connection.restore_planner().await?;
-                }
+            Connection::Postgres(_) => {
                 let casts = self.casts(statement, rows).await?;
+                self.use_planner(Planner::Users).await?;
                 let sql = statement.sql(rows.len(), |parameter, number| format!("(${number}::{})", casts[parameter]));
                 Ok((sql, values.map(text_arg).collect()))
             }

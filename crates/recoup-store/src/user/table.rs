@@ -7,7 +7,7 @@ use recoup_core::{Decimal, Error, Result, Text, Value, unknown_name};
 use super::{quote, sqlite_arg, statement::FLOAT_DIGITS, text_arg};
 use crate::{
     Tx,
-    driver::{Arg, Connection, Record, Rows, args, sqlite, translate},
+    driver::{Arg, Connection, Planner, Record, Rows, args, sqlite, translate},
 };
 
 /// PostgreSQL's table with the very name `$1`, or else the one that `$1` means as SQL, as in `books.ledger`.
@@ -209,6 +209,8 @@ impl Tx {
             let set: Vec<_> = all.iter().map(quoted).map(|column| format!("{column} = excluded.{column}")).collect();
             format!(" on conflict ({}) do update set {}", key.join(", "), set.join(", "))
         });
+        // The table's triggers and foreign keys run statements of their own.
+        self.use_planner(Planner::Users).await?;
         match &mut self.connection {
             Connection::Sqlite(connection) => {
                 let values = rows.iter().flat_map(|row| table.columns.iter().map(|column| column.arg(row))).collect();
@@ -223,14 +225,14 @@ impl Tx {
                 copy.send(table.copy_data(rows)).await.map_err(translate)?;
                 copy.finish().await.map_err(translate)?;
             }
-            Connection::Postgres(_) => {
+            Connection::Postgres(connection) => {
                 let given: Vec<_> = all.iter().map(|column| table.given(*column)).collect();
                 let sql = format!("insert into {name} ({names}) select {} from v{on_conflict}", given.join(", "));
                 let mut left = rows;
                 while !left.is_empty() {
                     // One statement may not change a row twice.
                     let (piece, rest) = left.split_at(upsert.map_or(left.len(), |key| table.distinct(left, key)));
-                    self.with_rows(&table.rows(piece, &all), &sql).await?;
+                    connection.with_arrays(&table.rows(piece, &all), &sql).await?;
                     left = rest;
                 }
             }
@@ -261,11 +263,8 @@ impl Tx {
         let cases: String = compare.iter().map(differs).collect();
         let equal: Vec<_> =
             key.iter().map(|column| format!("{} = {}", stored(*column), table.given(*column))).collect();
-        let sql = format!(
-            "select v.n, cast(case when false then 0{cases} end as bigint) from v cross join {} t where {}",
-            table.quoted,
-            equal.join(" and ")
-        );
+        let stored = (self.dialect().lookup)(&table.quoted, "t", &equal.join(" and "));
+        let sql = format!("select v.n, cast(case when false then 0{cases} end as bigint) from v {stored}");
         let needed: Vec<_> = (0..table.columns.len()).filter(|at| key.contains(at) || compare.contains(at)).collect();
         let found = self.with_rows(&table.rows(rows, &needed), &sql).await?;
         found.iter().map(|row| Ok((row.int(0)?, row.maybe_int(1)?.map(|column| column as usize)))).collect()

@@ -151,3 +151,17 @@ async fn a_frozen_postgres_client_loses_its_locks() -> Result<()> {
     assert!(!store.db.read().await?.destination_orders("bank").await?.paused);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_postgres_reader_leaves_no_transaction_and_users_keep_their_planner() -> Result<()> {
+    let store = Store::postgres().await;
+    let one_connection = recoup_store::Database::connect(&store.url, "".as_ref(), 1, MINUTE).await?;
+    one_connection.read().await?.now().await?;
+    transact!(one_connection.repeatable(), |tx| {
+        run(tx, "create table t as select current_setting('enable_seqscan') as seen", &[]).await?;
+        tx.now().await?;
+        run(tx, "insert into t values (current_setting('enable_seqscan'))", &[]).await
+    })?;
+    assert_eq!(store.lines("select * from t", "seen").await?, ["on", "on"]);
+    Ok(())
+}

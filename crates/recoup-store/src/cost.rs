@@ -1,0 +1,195 @@
+//! The statements that run all day must cost the same however much the store holds.
+//!
+//! Cost is what the database counts, not time: rows and index entries read on PostgreSQL, steps on SQLite.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicI64, Ordering},
+    },
+    time::Duration,
+};
+
+use futures_util::future::LocalBoxFuture;
+use jiff::Timestamp;
+use recoup_core::{Result, Value, delivery::State};
+
+use crate::{
+    Database, EventChange, ItemFilter, NewItem, Queue, Statement, TaskId, Topics, Tx, driver::Connection, transact,
+};
+
+const ROWS: i64 = 200_000;
+/// Far above any lookup, and far below one pass over a table.
+const LIMIT: i64 = ROWS / 40;
+const OLD: TaskId<'static> = TaskId { run: "old", task: "pay" };
+const NEW: TaskId<'static> = TaskId { run: "new", task: "pay" };
+const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
+
+/// Half of the items are history and half are open. Of the events most are sent, and the rest wait or fail.
+const FILL: &str = "
+    create table n as with recursive c(n) as (select 1 union all select n + 1 from c where n < 200000) select n from c;
+    insert into recoup_item (id, destination, item_key, digest, idempotency_key, body, row_values, created_at)
+        select n, 'bank', 'k' || n, 'd', '', '1', '{}', 0 from n;
+    insert into recoup_open_item (id, destination, state, due_at) select n, 'bank', 'pending', n from n where n > 100000;
+    update recoup_item_counter set last_id = 200000;
+    insert into recoup_item_range values ('old', 'pay', 1, 100000, 0), ('open', 'pay', 100001, 200000, 0);
+    insert into recoup_item_range select 'links', 'pay', n, n, 1 from n where n <= 20000;
+    insert into recoup_outbox (topic, partition_key, payload, status, due_at)
+        select 't', 'k' || n, '1', case when n <= 160000 then 'send_success' when n <= 180000 then 'init' else 'send_fail' end,
+            case when n > 180000 then n end from n;
+    insert into recoup_alert (topic, payload, status) select 't', '1', 'send_success' from n;
+    insert into ledger select n, n from n";
+
+type Operation = for<'a> fn(&'a mut Tx) -> LocalBoxFuture<'a, Result<()>>;
+
+macro_rules! operations {
+    ($tx:ident: $($body:expr),* $(,)?) => {
+        &[$((stringify!($body), |$tx| Box::pin(async move { $body.await.map(drop) }))),*]
+    };
+}
+
+const READS: &[(&str, Operation)] = operations![tx:
+    tx.due_items("bank", 10, NOW),
+    tx.next_item_due("bank", true),
+    tx.begun_items("bank"),
+    tx.has_critical_items("bank"),
+    tx.busy_destinations(),
+    tx.open_items(OLD),
+    tx.open_items(TaskId { run: "open", ..OLD }),
+    tx.open_item_counts(OLD),
+    tx.known_keys(NEW, "bank", &new_items().each_ref()),
+    tx.items_by_key("bank", &["k7", "k150000"]),
+    tx.items(&page(None, 50_000)),
+    tx.items(&page(Some("old"), 50_000)),
+    tx.items(&page(Some("links"), 10_000)),
+    tx.items(&ItemFilter { task: Some("pay".into()), ..page(Some("links"), 10_000) }),
+    tx.items(&ItemFilter { open: true, destination: Some("bank".into()), ..page(None, 0) }),
+    tx.items(&ItemFilter { open: true, ..page(Some("open"), 150_000) }),
+    tx.items(&ItemFilter { key: Some("k150000".into()), ..ItemFilter::default() }),
+    tx.items(&ItemFilter { ids: vec![7, 150_000], ..ItemFilter::default() }),
+    tx.next_event_due(Queue::Outbox, &topics()),
+    tx.next_event_due(Queue::Alerts, &topics()),
+    tx.backlog(Queue::Alerts, &topics(), None),
+];
+const WRITES: &[(&str, Operation)] =
+    operations![tx: release(tx), tx.revive_items(OLD, NOW), settle_items(tx), settle_events(tx), find_rows(tx)];
+
+fn page(run: Option<&str>, after: i64) -> ItemFilter {
+    ItemFilter { run: run.map(Into::into), after: Some(after), limit: Some(10), ..ItemFilter::default() }
+}
+
+fn topics() -> Topics {
+    Topics { routes: vec![("t*".into(), true)], rest: false }
+}
+
+fn new_items() -> [NewItem; 3] {
+    [(1, "k7"), (2, "k150000"), (3, "new")].map(|(number, key)| NewItem {
+        number,
+        key: key.into(),
+        digest: "d".into(),
+        idempotency_key: String::new(),
+        body: "1".into(),
+        row: "{}".into(),
+        amount: None,
+    })
+}
+
+async fn release(tx: &mut Tx) -> Result<()> {
+    tx.stage_items(NEW, &new_items()).await?;
+    tx.release_items(NEW, "bank", "", NOW).await?;
+    tx.order_withdrawal(NEW.run).await?;
+    let mut items = tx.items_by_key("bank", &["new"]).await?;
+    items[0].0.delivery.state = State::Withdrawn;
+    tx.save_items(&[&items[0].0]).await?;
+    tx.revive_items(NEW, NOW).await.map(drop)
+}
+
+async fn settle_items(tx: &mut Tx) -> Result<()> {
+    tx.add_items("bank", &[0, 1].map(|n| (NewItem { key: n.to_string(), ..new_items()[0].clone() }, None)), NOW)
+        .await?;
+    let (mut items, _) = tx.due_items("bank", 10, NOW).await?;
+    items[0].delivery.state = State::Discarded;
+    tx.save_items(&items.iter().collect::<Vec<_>>()).await.map(drop)
+}
+
+async fn settle_events(tx: &mut Tx) -> Result<()> {
+    tx.script("insert into recoup_outbox (topic, partition_key, payload) values ('t', 'a', '1'), ('t', 'b', '1')")
+        .await?;
+    let events = tx.due_events(Queue::Outbox, &topics(), 10, NOW).await?;
+    let changes: Vec<_> = (events.iter().zip([State::Delivered, State::Critical].into_iter().cycle()))
+        .map(|(event, state)| EventChange { event, state, failures: 1, due: None, error: None })
+        .collect();
+    tx.save_events(Queue::Outbox, &changes).await
+}
+
+async fn find_rows(tx: &mut Tx) -> Result<()> {
+    let table = tx.table("ledger", &[("id".into(), 0), ("amount".into(), 1)]).await?;
+    tx.existing_rows(&table, &[&[Value::Int(7), Value::Int(7)]], &[0], &[1]).await.map(drop)
+}
+
+async fn cost(tx: &mut Tx, operation: Operation) -> Result<i64> {
+    if let Connection::Sqlite(connection) = &mut tx.connection {
+        let steps = Arc::new(AtomicI64::new(0));
+        let counter = Arc::clone(&steps);
+        let count = move || counter.fetch_add(1, Ordering::Relaxed) >= 0;
+        connection.inner.lock_handle().await.unwrap().set_progress_handler(1, count);
+        operation(tx).await?;
+        return Ok(steps.load(Ordering::Relaxed));
+    }
+    let so_far = "select sum(pg_stat_get_xact_tuples_returned(oid))::bigint from pg_class
+        where relnamespace = 'public'::regnamespace";
+    let before: i64 = tx.script(so_far).await?[0].int(0)?;
+    operation(tx).await?;
+    Ok(tx.script(so_far).await?[0].int::<i64>(0)? - before)
+}
+
+/// Runs every operation, keeps nothing, and names those that cost too much.
+async fn costly(database: &Database) -> Result<Vec<(&'static str, i64)>> {
+    let mut costs = Vec::new();
+    for (name, operation) in READS {
+        costs.push((*name, cost(&mut database.read().await?, *operation).await?));
+    }
+    for (name, operation) in WRITES {
+        let mut tx = database.repeatable().begin().await?;
+        // A user's statement comes first, as a hook would, with the user's own planner.
+        tx.run_statement(&Statement::parse("select 1")?[0], &[Vec::new()]).await?;
+        costs.push((*name, cost(&mut tx, *operation).await?));
+        tx.rollback().await;
+    }
+    assert!(costs.iter().any(|(_, cost)| *cost > 0), "the database counts nothing");
+    costs.retain(|(_, cost)| *cost > LIMIT);
+    Ok(costs)
+}
+
+/// Lets the database choose its plans while it is empty, after `when_empty`, and then fills it.
+async fn check(url: &str, when_empty: &str) -> Result<()> {
+    let database = Database::connect(url, "".as_ref(), 1, Duration::from_secs(600)).await?;
+    let script = async |sql: &str| transact!(database.repeatable(), |tx| tx.script(sql).await.map(drop));
+    database.migrate().await?;
+    script(&format!("create table ledger (id bigint primary key, amount bigint); {when_empty}")).await?;
+    // PostgreSQL settles on a plan at the sixth use.
+    for _ in 0..7 {
+        costly(&database).await?;
+    }
+    script(FILL).await?;
+    let stale = costly(&database).await?;
+    script("analyze").await?;
+    assert_eq!((stale, costly(&database).await?), (Vec::new(), Vec::new()));
+    Ok(())
+}
+
+#[tokio::test]
+async fn on_sqlite() -> Result<()> {
+    let folder = tempfile::tempdir().unwrap();
+    check(&format!("sqlite:{}/store.db", folder.path().display()), "").await
+}
+
+#[tokio::test]
+async fn on_postgres_without_statistics() -> Result<()> {
+    check(&testbed::postgres_url(), "").await
+}
+
+#[tokio::test]
+async fn on_postgres_with_the_statistics_of_empty_tables() -> Result<()> {
+    check(&testbed::postgres_url(), "analyze").await
+}
