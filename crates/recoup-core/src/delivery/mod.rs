@@ -239,9 +239,7 @@ impl Delivery {
             self.close(closing);
             return Action::Record;
         }
-        if let Some(restored_at) = orders.restored_at {
-            self.distrust(rules, restored_at, now);
-        }
+        self.distrust(rules, orders.restored_at, now);
         let end = after(now, rules.timeout);
         match self.doubt {
             Some(doubt) if self.state != State::RetryWaiting || orders.withdraw || !doubt.may_resend(rules, end) => {
@@ -261,6 +259,21 @@ impl Delivery {
                 self.attempt = Some((now, end));
                 Action::Send(end)
             }
+        }
+    }
+
+    /// Doubts it if the store may have forgotten sends up to `restored_at`, and nothing has cleared it since.
+    ///
+    /// [`Delivery::begin`] does this itself. Call it before an operator's command and before [`Delivery::withdraw`].
+    pub fn distrust(&mut self, rules: &Rules, restored_at: Option<Timestamp>, now: Timestamp) {
+        let Some(restored_at) = restored_at.filter(|_| self.state.is_open() && self.closing.is_none()) else { return };
+        // A forgotten send may have begun at the last moment.
+        let until = after(restored_at, rules.timeout);
+        let settled_at = after(until, rules.lookup.map_or(Duration::ZERO, |lookup| lookup.after));
+        if self.cleared_at.is_none_or(|cleared_at| cleared_at < settled_at) {
+            let doubt = self.doubt.get_or_insert(Doubt::new(None, until, now));
+            doubt.since = None;
+            doubt.until = doubt.until.max(until);
         }
     }
 
@@ -366,15 +379,6 @@ impl Delivery {
         let doubt = self.doubt.get_or_insert(Doubt::new(Some(start), end, now));
         doubt.until = doubt.until.max(end);
         doubt
-    }
-
-    fn distrust(&mut self, rules: &Rules, restored_at: Timestamp, now: Timestamp) {
-        let settled_at = after(restored_at, rules.lookup.map_or(Duration::ZERO, |lookup| lookup.after));
-        if self.cleared_at.is_none_or(|cleared_at| cleared_at < settled_at) {
-            let doubt = self.doubt.get_or_insert(Doubt::new(None, restored_at, now));
-            doubt.since = None;
-            doubt.until = doubt.until.max(restored_at);
-        }
     }
 
     fn clear_doubt(&mut self, rules: &Rules, next: Next, as_of: Timestamp, now: Timestamp) {

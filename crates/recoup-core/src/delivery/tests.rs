@@ -158,3 +158,22 @@ fn after_a_restore_even_a_pending_item_is_looked_up_first() {
     delivery.looked_up(&rules, Finding::Absent, time(9), time(9));
     assert_eq!(delivery.begin(&rules, orders, time(9)), Action::Send(time(11)));
 }
+
+#[test]
+fn a_send_that_a_restore_forgot_has_its_whole_timeout() {
+    let (rules, mut delivery) = (with_lookup(), Delivery::default());
+    delivery.begin(&rules, Orders { restored_at: Some(time(0)), ..Orders::default() }, time(6));
+    delivery.looked_up(&rules, Finding::Absent, time(6), time(6));
+    assert_eq!(standing(&delivery), (State::InDoubt, Some(7), None));
+}
+
+#[test]
+fn after_a_restore_nothing_is_given_up_unasked() {
+    let rules = with_lookup();
+    for mut delivery in [Delivery::default(), after_one(&rules, Outcome::Refused)] {
+        delivery.distrust(&rules, Some(time(5)), time(60));
+        assert!(!delivery.withdraw() && delivery.ensure_amendable().is_err());
+        assert!(delivery.discard(&rules, false, time(60)).is_err());
+        delivery.discard(&rules, true, time(60)).unwrap();
+    }
+}

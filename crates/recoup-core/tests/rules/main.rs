@@ -1,0 +1,4 @@
+//! The rules, through their public API.
+
+mod graph;
+mod simulation;
