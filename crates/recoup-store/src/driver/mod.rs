@@ -113,10 +113,9 @@ impl Database {
     pub async fn snapshot(&self) -> Result<Tx> {
         let (connection, begin) = match &self.pool {
             Pool::Sqlite(pool) => (pool.reader().await.map(Connection::Sqlite), "begin"),
-            Pool::Postgres(pool) => (
-                pool.acquire(Planner::Users).await.map(Connection::Postgres),
-                "begin isolation level repeatable read read only",
-            ),
+            Pool::Postgres(pool) => {
+                (pool.acquire(Planner::Users).await.map(Connection::Postgres), &*pool.begin_snapshot)
+            }
         };
         let mut tx = Tx { connection: connection.map_err(|error| error.context(&self.name))?, open: true };
         tx.script(begin).await?;

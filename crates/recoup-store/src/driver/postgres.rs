@@ -61,6 +61,7 @@ pub(crate) type Casts = Arc<Mutex<HashMap<String, Arc<[String]>>>>;
 pub(crate) struct Pool {
     pub connections: PgPool,
     pub begin: Arc<str>,
+    pub begin_snapshot: Arc<str>,
     casts: Casts,
 }
 
@@ -120,16 +121,18 @@ impl Pool {
         if durability != "remote_apply" {
             begin += "; set local synchronous_commit = on";
         }
+        let mut begin_snapshot = "begin isolation level repeatable read read only".to_owned();
         // Stops the statement of a client that died. Servers on Windows lack it.
         let notice_death = "; set local client_connection_check_interval = 1000";
         if first.execute(AssertSqlSafe(format!("begin{notice_death}; rollback"))).await.is_ok() {
             begin += notice_death;
+            begin_snapshot += notice_death;
         }
         begin += &format!("; {}", Planner::Ours.script());
         let _ = first.close().await;
         let pool = PgPoolOptions::new().max_connections(connections).acquire_timeout(CONNECT_TIMEOUT);
         let connections = pool.test_before_acquire(false).connect_lazy_with(options);
-        Ok(Self { connections, begin: begin.into(), casts: Casts::default() })
+        Ok(Self { connections, begin: begin.into(), begin_snapshot: begin_snapshot.into(), casts: Casts::default() })
     }
 
     pub(super) async fn acquire(&self, planner: Planner) -> Result<Connection> {

@@ -3,7 +3,7 @@
 use recoup_core::{Result, Value};
 use recoup_store::{Cursor, Statement};
 
-use crate::{Store, day, decimal, drain, time};
+use crate::{Store, day, decimal, drain, eventually, time};
 
 on_both!(values_are_the_same_on_both, a_read_resumes_after_a_composite_key, mistakes_are_named);
 
@@ -70,4 +70,15 @@ async fn postgres_types_are_read_and_resumed_from() -> Result<()> {
     let (at, doc) = (Value::from(time(0)), Value::map([("a", decimal("0.10"))]));
     assert_eq!(rows, [[id.into(), "calm".into(), true.into(), day("2027-01-15"), at.clone(), at, doc, decimal("1.5")]]);
     Ok(())
+}
+
+#[tokio::test]
+async fn dropping_a_cursor_stops_its_postgres_query() -> Result<()> {
+    let store = Store::postgres().await;
+    let query = &Statement::parse("select 1 as id from pg_sleep(3600)")?[0];
+    let cursor = Cursor::open(&store.db, query, Vec::new(), &["id".into()], None).await?;
+    let sleeping = "select pid from pg_stat_activity where datname = current_database() and wait_event = 'PgSleep'";
+    eventually(async || Ok(store.rows(sleeping, "pid").await?.pop())).await?;
+    drop(cursor);
+    eventually(async || Ok(store.rows(sleeping, "pid").await?.is_empty().then_some(()))).await
 }
