@@ -1,1 +1,73 @@
-//! Loads Recoup's YAML configuration.
+//! Loads Recoup's YAML configuration into a [`Project`].
+//!
+//! ```
+//! # let folder = tempfile::tempdir()?;
+//! let path = folder.path().join("recoup.yaml");
+//! std::fs::write(&path, "pipelines: { close: { tasks: { greet: { run: echo hello } } } }")?;
+//! assert!(recoup_config::load(&path)?.pipelines.contains_key("close"));
+//!
+//! std::fs::write(&path, "lease: 15s\nworker: 4")?;
+//! let error = recoup_config::load(&path).err().unwrap();
+//! assert_eq!((error.line(), error.message()), (Some(2), "unknown key `worker`; did you mean `workers`?"));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod batch;
+mod destination;
+mod error;
+mod file_spec;
+mod http;
+mod include;
+mod pipeline;
+mod project;
+mod redact;
+mod retry;
+mod sql;
+mod yaml;
+
+use std::path::Path;
+
+pub use error::ConfigError;
+use recoup::Project;
+
+use crate::yaml::{Env, Reader};
+
+type Result<T> = std::result::Result<T, ConfigError>;
+
+/// Loads and checks the configuration at `path`, with the variables of this process.
+///
+/// # Errors
+/// The first mistake, with its place.
+pub fn load(path: &Path) -> Result<Project> {
+    load_with(path, &process_variable)
+}
+
+/// As [`load`], with `env` giving the value of each `${VAR}`.
+///
+/// # Errors
+/// The first mistake, with its place.
+pub fn load_with(path: &Path, env: &dyn Fn(&str) -> Option<String>) -> Result<Project> {
+    let base = folder_of(path)?;
+    let root = include::read_all(path)?.expand(&["store", "databases", "destinations"], env)?;
+    project::whole(&root).map(|project| project.base(base)).and_then(|project| project::checked(project, &root))
+}
+
+/// Loads `store` and `lease` alone, for a command that only looks at the store and so needs no other secret.
+///
+/// # Errors
+/// If the file is not YAML, has an unknown top-level key, or has a mistake in one of the two.
+pub fn load_store_only(path: &Path) -> Result<Project> {
+    let base = folder_of(path)?;
+    let root = Reader::default().read(path)?.expand(&["store"], &process_variable as Env<'_>)?;
+    project::store_only(&root).map(|project| project.base(base)).and_then(|project| project::checked(project, &root))
+}
+
+fn process_variable(name: &str) -> Option<String> {
+    std::env::var(name).ok()
+}
+
+fn folder_of(path: &Path) -> Result<std::path::PathBuf> {
+    let mut folder = std::path::absolute(path).map_err(|error| ConfigError::unreadable(path, error))?;
+    folder.pop();
+    Ok(folder)
+}

@@ -1,0 +1,68 @@
+//! The top level.
+
+use recoup::{Alerts, Project};
+
+use crate::{
+    Result,
+    destination::destination,
+    pipeline::{defaults, pipeline},
+    retry::{Policies, policy},
+    yaml::{Fields, Node},
+};
+
+const DEFAULT_STORE: &str = "sqlite:recoup.db";
+
+pub(crate) fn whole(root: &Node) -> Result<Project> {
+    root.fields(|top| {
+        let mut project = store(top)?;
+        rest(top, &mut project)?;
+        Ok(project)
+    })
+}
+
+/// The other keys must still be known ones, or `stor:` would quietly open the default store.
+pub(crate) fn store_only(root: &Node) -> Result<Project> {
+    root.fields(|top| {
+        let project = store(top)?;
+        top.skim(|top| rest(top, &mut project.clone()))?;
+        Ok(project)
+    })
+}
+
+/// Runs the library's checks, and places what they find.
+pub(crate) fn checked(project: Project, root: &Node) -> Result<Project> {
+    project.check().map_err(|error| root.locate(&error))?;
+    Ok(project)
+}
+
+fn store(top: &mut Fields<'_>) -> Result<Project> {
+    let mut project = Project::new(DEFAULT_STORE);
+    top.set("store", &mut project.store, Node::secret)?;
+    top.set("lease", &mut project.lease, Node::duration)?;
+    Ok(project)
+}
+
+fn rest(top: &mut Fields<'_>, project: &mut Project) -> Result<()> {
+    let policies = &Policies(top.get("policies", |all| all.named(policy))?.unwrap_or_default());
+    top.set("databases", &mut project.databases, |all| all.named(Node::secret))?;
+    top.set("workers", &mut project.workers, Node::count)?;
+    top.set("max_retry_delay", &mut project.max_retry_delay, Node::duration)?;
+    top.set("defaults", &mut project.defaults, |node| node.fields(|fields| defaults(fields, policies)))?;
+    top.set("destinations", &mut project.destinations, |all| all.named(|node| destination(node, policies)))?;
+    top.get("outbox", |node| {
+        node.fields(|outbox| outbox.set("routes", &mut project.routes, |all| all.named(Node::text)))
+    })?;
+    top.set("alerts", &mut project.alerts, alerts)?;
+    top.set("pipelines", &mut project.pipelines, |all| all.named(|node| pipeline(node, policies)))?;
+    top.allow(&["include"]);
+    Ok(())
+}
+
+fn alerts(node: &Node) -> Result<Alerts> {
+    node.fields(|fields| {
+        let mut alerts = Alerts::default();
+        fields.set("page", &mut alerts.page, Node::names)?;
+        fields.set("log", &mut alerts.log, Node::names)?;
+        Ok(alerts)
+    })
+}

@@ -1,0 +1,96 @@
+//! `${VAR}` and `${VAR:-default}`. They expand inside scalars, so a value can never change the tree's shape.
+
+use std::{ops::Range, rc::Rc};
+
+use recoup::Template;
+
+use super::{Kind, Node, Scalar};
+use crate::Result;
+
+/// Gives the value of a variable.
+pub(crate) type Env<'a> = &'a dyn Fn(&str) -> Option<String>;
+
+/// Where a variable's value is in a scalar's text.
+pub(super) struct Variable {
+    pub name: String,
+    pub range: Range<usize>,
+}
+
+impl Node {
+    /// This map, with the variables under these keys expanded.
+    pub(crate) fn expand(&self, keys: &[&str], env: Env<'_>) -> Result<Self> {
+        let mut entries = self.entries()?;
+        for (_, value) in entries.iter_mut().filter(|(key, _)| keys.contains(&&***key)) {
+            value.expand_all(env)?;
+        }
+        Ok(self.with_entries(entries))
+    }
+
+    fn expand_all(&mut self, env: Env<'_>) -> Result<()> {
+        match &mut self.kind {
+            Kind::Scalar(scalar) if scalar.text.contains("${") => {
+                self.kind = Kind::Scalar(Rc::new(expand(&scalar.text, env).map_err(|message| self.error(message))?));
+                Ok(())
+            }
+            Kind::Null | Kind::Scalar(_) => Ok(()),
+            Kind::List(items) => Rc::make_mut(items).iter_mut().try_for_each(|item| item.expand_all(env)),
+            Kind::Map(entries) => Rc::make_mut(entries).values_mut().try_for_each(|value| value.expand_all(env)),
+        }
+    }
+
+    /// The text as the source of a template, in which each variable's value stands for itself.
+    pub(crate) fn template_source(&self) -> Result<String> {
+        let scalar = self.scalar()?;
+        let (mut source, mut written, mut end) = (String::new(), String::new(), 0);
+        for Variable { name, range } in &scalar.variables {
+            let before = &scalar.text[end..range.start];
+            written.push_str(before);
+            // Where the text so far could not go on with plain words, the variable is inside a tag.
+            if written.ends_with('{')
+                || [("{{", "}}"), ("{%", "%}"), ("{#", "#}")]
+                    .iter()
+                    .any(|(open, close)| written.rfind(open) > written.rfind(close))
+            {
+                return Err(self.error(format!("`${{{name}}}` is text, so it cannot be inside a template's braces")));
+            }
+            written.push_str(&format!("${{{name}}}"));
+            source.extend([before, &literal(&scalar.text[range.clone()])]);
+            end = range.end;
+        }
+        // Parsed without the values, so that an error cannot quote one.
+        Template::parse(&(written + &scalar.text[end..])).map_err(|error| self.locate(&error))?;
+        Ok(source + &scalar.text[end..])
+    }
+}
+
+/// A template's source that gives `text`, whatever follows it.
+fn literal(text: &str) -> String {
+    text.replace('{', "{% raw %}{{% endraw %}")
+}
+
+fn expand(written: &str, env: Env<'_>) -> std::result::Result<Scalar, String> {
+    let (mut text, mut variables, mut rest) = (String::new(), Vec::new(), written);
+    while let Some((before, after)) = rest.split_once("${") {
+        text.push_str(before);
+        if before.ends_with('$') {
+            text.push('{');
+            rest = after;
+            continue;
+        }
+        let malformed =
+            || "write a variable as `${NAME}` or `${NAME:-default}`, and a literal `${` as `$${`".to_owned();
+        let (inside, after) =
+            after.split_once('}').filter(|(inside, _)| !inside.contains('{')).ok_or_else(malformed)?;
+        let (name, default) = inside.split_once(":-").map_or((inside, None), |(name, default)| (name, Some(default)));
+        if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
+            return Err(malformed());
+        }
+        // As in a shell, the default also stands in for an empty value.
+        let value = env(name).filter(|value| !value.is_empty() || default.is_none()).or(default.map(str::to_owned));
+        let value = value.ok_or_else(|| format!("the environment variable `{name}` is not set"))?;
+        variables.push(Variable { name: name.to_owned(), range: text.len()..text.len() + value.len() });
+        text.push_str(&value);
+        rest = after;
+    }
+    Ok(Scalar { text: text + rest, bare: false, variables })
+}
