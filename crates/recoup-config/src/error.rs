@@ -10,6 +10,9 @@ use crate::{redact, yaml::Place};
 /// How much of a long line is shown on each side of the caret.
 const CONTEXT: usize = 100;
 
+/// How the message about an unset variable ends.
+pub(crate) const NOT_SET: &str = "` is not set";
+
 /// A mistake in the configuration. Its `Display` gives the message, the place and the source line, without secrets.
 #[derive(Clone)]
 pub struct ConfigError(Box<Inner>);
@@ -49,6 +52,11 @@ impl ConfigError {
     /// What is wrong, with any suggestion.
     pub fn message(&self) -> &str {
         &self.0.message
+    }
+
+    /// Whether the mistake is a `${VAR}` that has no value.
+    pub fn is_unset_variable(&self) -> bool {
+        self.0.message.ends_with(NOT_SET)
     }
 
     pub(crate) fn at(place: &Place, message: impl fmt::Display) -> Self {

@@ -33,5 +33,6 @@ mod total_row;
 mod validate;
 
 pub use fingerprint::changed_since;
+pub use format::read_lines;
 pub use reader::{Finished, Reader};
 pub use spec::{Column, ColumnType, ControlRecord, DateOrder, DecimalMark, FileSpec, Format, TotalRows};

@@ -87,7 +87,7 @@ fn expand(written: &str, env: Env<'_>) -> std::result::Result<Scalar, String> {
         }
         // As in a shell, the default also stands in for an empty value.
         let value = env(name).filter(|value| !value.is_empty() || default.is_none()).or(default.map(str::to_owned));
-        let value = value.ok_or_else(|| format!("the environment variable `{name}` is not set"))?;
+        let value = value.ok_or_else(|| format!("the environment variable `{name}{}", crate::error::NOT_SET))?;
         variables.push(Variable { name: name.to_owned(), range: text.len()..text.len() + value.len() });
         text.push_str(&value);
         rest = after;

@@ -10,7 +10,7 @@ use flate2::bufread::MultiGzDecoder;
 use recoup_core::{Error, Result};
 
 use super::{at_line, mib, over_limit, unreadable};
-use crate::{FileSpec, fingerprint::Tap, limits};
+use crate::{FileSpec, cell::trim, fingerprint::Tap, limits};
 
 const BUFFER: usize = 64 * 1024;
 const GZIP_MAGIC: &[u8] = b"\x1F\x8B";
@@ -28,6 +28,22 @@ pub(super) struct Lines {
     pub bytes: Vec<u8>,
     /// What ended it. Empty if the file did.
     pub end: &'static str,
+}
+
+/// The lines of a text file that are not blank, without their padding. `encoding` is as in [`FileSpec`].
+///
+/// # Errors
+/// If the file cannot be read, or a line does not decode.
+pub fn read_lines(path: &Path, encoding: Option<&str>) -> Result<Vec<String>> {
+    let spec = FileSpec { encoding: encoding.map(str::to_owned), ..FileSpec::default() };
+    let read = || {
+        let (mut lines, mut filled) = (Lines::of_text(&spec, path)?, Vec::new());
+        while lines.advance()? {
+            filled.extend(Some(trim(lines.text()?)).filter(|line| !line.is_empty()).map(str::to_owned));
+        }
+        Ok(filled)
+    };
+    read().map_err(|error: Error| error.context(path.display()))
 }
 
 impl Lines {

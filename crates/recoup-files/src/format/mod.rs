@@ -18,6 +18,7 @@ use std::{
 use recoup_core::{Error, Result};
 
 pub(crate) use self::fixed::byte_ranges;
+pub use self::lines::read_lines;
 use crate::{FileSpec, Format, cell::trim, fingerprint::Tap, limits};
 
 /// A file whose rows can be read from the start more than once.

@@ -67,6 +67,11 @@ impl Database {
         }
     }
 
+    /// Whether `url` names an SQLite file that [`Database::connect`] would create.
+    pub fn is_missing(url: &str, base: &Path) -> bool {
+        sqlite::path(url).is_some_and(|path| matches!(base.join(path).try_exists(), Ok(false)))
+    }
+
     /// Connects. An SQLite path is relative to `base`, and its file is created if it is missing.
     ///
     /// PostgreSQL ends a transaction of ours that stays idle for `idle_limit`, so a frozen process loses its locks.

@@ -141,7 +141,8 @@ impl Task {
         self
     }
 
-    pub(crate) fn batch(&self) -> Option<&Batch> {
+    /// Its batch, if it is one.
+    pub fn batch(&self) -> Option<&Batch> {
         if let Action::Batch(batch) = &self.action { Some(batch) } else { None }
     }
 }

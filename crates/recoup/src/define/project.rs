@@ -107,6 +107,11 @@ impl Project {
         self
     }
 
+    /// False while the store is an SQLite file that nothing has created yet.
+    pub fn has_store(&self) -> bool {
+        !recoup_store::Database::is_missing(self.store.expose(), &self.base)
+    }
+
     /// Finds every mistake that can be found without a database or an input file.
     ///
     /// # Errors

@@ -71,6 +71,11 @@ impl Engine {
         }
     }
 
+    /// Waits for the requests that are out, and records them. Nothing is sent afterwards, but the store stays open.
+    pub async fn stop_dispatcher(&self) {
+        self.0.stop_dispatcher().await;
+    }
+
     /// Sends until only a person could do more, or `stop` ends. Gives what is left.
     ///
     /// # Errors

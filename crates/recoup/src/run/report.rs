@@ -78,6 +78,9 @@ pub struct TaskReport {
     /// Its items and their money, by state.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub items: BTreeMap<ItemState, Sum>,
+    /// The decimal places of its items' money, if that is in minor units.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub item_scale: Option<u32>,
     /// Those of its items that another run or system had made first.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub linked: Option<Sum>,
@@ -208,7 +211,12 @@ impl Engine {
             let batch = definition?.batch().filter(|batch| !batch.set.contains_key(name))?;
             Some((name.clone(), batch.read.scale_of(name)?))
         };
+        let money = || {
+            let batch = definition?.batch()?;
+            batch.send.as_ref()?.amount.as_ref().or(batch.totals.first())
+        };
         TaskReport {
+            item_scale: money().and_then(scale).map(|(_, scale)| scale),
             state: task.state,
             attempts: task.attempts,
             allow_failure: definition.is_some_and(|definition| definition.allow_failure),
