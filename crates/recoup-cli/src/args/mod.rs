@@ -1,0 +1,288 @@
+//! The commands and their arguments. The comments here are the text of `--help`.
+
+pub(crate) mod items;
+
+use std::{path::PathBuf, str::FromStr, time::Duration};
+
+use clap::{
+    ArgGroup, Args, Parser, Subcommand,
+    builder::{PossibleValuesParser, TypedValueParser},
+};
+use recoup::{RunState, batch::SkipClass};
+
+/// Runs batch pipelines that move money. No payment is repeated on a guess.
+#[derive(Parser)]
+#[command(
+    name = "recoup",
+    version,
+    max_term_width = 120,
+    after_help = "\
+Examples:
+  recoup demo                                   watch a settlement against a faulty bank
+  recoup init payouts                           start a project
+  recoup run settlement --param file=april.csv  run a pipeline, or take its run up again
+  recoup items --state critical                 see what needs a person
+
+Exit codes: 0 success, 1 failed, 2 bad usage or configuration, 3 not finished."
+)]
+pub(crate) struct Cli {
+    /// The configuration [default: recoup.yaml]
+    #[arg(short, long, global = true, value_name = "FILE", display_order = 100)]
+    pub config: Option<PathBuf>,
+    /// Print JSON on stdout
+    #[arg(long, global = true, display_order = 101)]
+    pub json: bool,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Settle invented invoices against a faulty bank, and compare its ledger with ours
+    #[command(after_help = "Examples:\n  recoup demo\n  recoup demo --bank")]
+    Demo {
+        /// Where to write the project [default: recoup-demo, or recoup-demo-2 and so on]
+        folder: Option<PathBuf>,
+        /// Only start the bank again, for the demo project in this folder
+        #[arg(long, conflicts_with = "folder")]
+        bank: bool,
+    },
+    /// Write a small project that runs with no network
+    #[command(after_help = "Example:\n  recoup init payouts && cd payouts && recoup run payouts")]
+    Init {
+        /// Where to write it; no file is overwritten
+        #[arg(default_value = ".")]
+        folder: PathBuf,
+    },
+    /// Check the configuration, without touching the store
+    #[command(after_help = "Example:\n  recoup check -c production.yaml")]
+    Check,
+    /// Create the store's tables, or bring them up to date
+    #[command(after_help = "Example:\n  recoup migrate -c production.yaml")]
+    Migrate,
+    /// Show a pipeline's timeouts and retry timetables
+    #[command(after_help = "Example:\n  recoup explain settlement")]
+    Explain {
+        /// The pipeline's name
+        pipeline: String,
+    },
+    /// Run a pipeline; the same command again takes the same run up
+    #[command(after_help = "\
+Examples:
+  recoup run settlement
+  recoup run settlement --date 2026-03-31 --param file=march.csv --wait 10m")]
+    Run(Run),
+    /// Take a run up again, or let a paused destination go on
+    #[command(after_help = "\
+Examples:
+  recoup resume settlement-2026-03-31-4f1c09b2de
+  recoup resume --destination bank --why 'the bank is back'")]
+    Resume(Resume),
+    /// Stop all requests to a destination; waiting spends no retries
+    #[command(after_help = "Example:\n  recoup pause --destination bank --why 'the account is being topped up'")]
+    Pause {
+        /// The destination's name
+        #[arg(long)]
+        destination: String,
+        #[command(flatten)]
+        reason: Reason,
+    },
+    /// Cancel a run, and withdraw its items that are certainly not applied
+    #[command(after_help = "Example:\n  recoup cancel settlement-2026-03-31-4f1c09b2de --why 'wrong file'")]
+    Cancel {
+        /// The run's id
+        run: String,
+        #[command(flatten)]
+        reason: Reason,
+        #[command(flatten)]
+        patience: Patience,
+    },
+    /// Make a task, and all after it, go again when the run is resumed
+    #[command(after_help = "Example:\n  recoup clear settlement-2026-03-31-4f1c09b2de report --why 'new rates'")]
+    Clear {
+        /// The run's id
+        run: String,
+        /// The task's name
+        task: String,
+        #[command(flatten)]
+        reason: Reason,
+    },
+    /// Send items, events and alerts, without running any task
+    #[command(after_help = "Examples:\n  recoup relay\n  recoup relay --drain --wait 5m")]
+    Relay {
+        /// Exit when nothing is left, or only a person could do more
+        #[arg(long)]
+        drain: bool,
+        #[command(flatten)]
+        patience: Patience,
+    },
+    /// List runs, newest first
+    #[command(after_help = "Example:\n  recoup runs --pipeline settlement --state failed,settling")]
+    Runs(Runs),
+    /// Show a run's tasks, rows, amounts and items
+    #[command(after_help = "Example:\n  recoup show settlement")]
+    Show {
+        /// A run's id, or a pipeline's name for its latest run
+        run: String,
+    },
+    /// Show what a run's commands printed
+    #[command(after_help = "Example:\n  recoup logs settlement download")]
+    Logs {
+        /// A run's id, or a pipeline's name for its latest run
+        run: String,
+        /// Only this task
+        task: Option<String>,
+    },
+    /// List or export the rows that a run skipped
+    #[command(after_help = "Example:\n  recoup skips settlement --class invalid --csv > to-repair.csv")]
+    Skips(Skips),
+    /// List items, such as payments, and decide those that need a person
+    #[command(after_help = items::EXAMPLES)]
+    Items(items::Items),
+    /// Count the events that are not delivered
+    #[command(after_help = "Examples:\n  recoup events\n  recoup events retry --why 'the receiver is mended'")]
+    Events {
+        #[command(subcommand)]
+        command: Option<Events>,
+    },
+    /// List what needs a person
+    #[command(after_help = "Examples:\n  recoup incidents --all\n  recoup incidents close 4 --why 'submitted again'")]
+    Incidents {
+        /// Closed incidents too
+        #[arg(long)]
+        all: bool,
+        #[command(flatten)]
+        newest: Newest,
+        #[command(subcommand)]
+        command: Option<Incidents>,
+    },
+    /// List operators' commands and reasons, newest first
+    #[command(after_help = "Example:\n  recoup audit --limit 1000 --json")]
+    Audit(Newest),
+}
+
+#[derive(Args)]
+pub(crate) struct Run {
+    /// The pipeline's name
+    pub pipeline: String,
+    /// The day or instant that the run stands for [default: today]
+    #[arg(long)]
+    pub date: Option<String>,
+    /// Set a param; may be repeated
+    #[arg(long = "param", value_name = "NAME=VALUE", value_parser = assignment)]
+    pub params: Vec<(String, String)>,
+    #[command(flatten)]
+    pub patience: Patience,
+}
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("what").required(true).args(["run", "destination"])))]
+pub(crate) struct Resume {
+    /// The run's id
+    pub run: Option<String>,
+    /// The paused destination
+    #[arg(long, requires = "why", conflicts_with = "wait")]
+    pub destination: Option<String>,
+    /// Why the destination may go on, for the audit trail
+    #[arg(long, value_name = "REASON", conflicts_with = "run")]
+    pub why: Option<String>,
+    #[command(flatten)]
+    pub patience: Patience,
+}
+
+#[derive(Args)]
+pub(crate) struct Runs {
+    /// Only this pipeline's
+    #[arg(long)]
+    pub pipeline: Option<String>,
+    /// Only in these states
+    #[arg(long, value_delimiter = ',', value_parser = one_of(RunState::ALL, RunState::as_str))]
+    pub state: Vec<RunState>,
+    #[command(flatten)]
+    pub newest: Newest,
+}
+
+#[derive(Args)]
+pub(crate) struct Skips {
+    /// A run's id, or a pipeline's name for its latest run
+    pub run: String,
+    /// Only this task's
+    #[arg(long)]
+    pub task: Option<String>,
+    /// Only of these classes
+    #[arg(long, value_delimiter = ',', value_parser = one_of(SkipClass::ALL, SkipClass::as_str))]
+    pub class: Vec<SkipClass>,
+    /// Print CSV that is safe to open in a spreadsheet
+    #[arg(long)]
+    pub csv: bool,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Events {
+    /// Give every critical event and alert a fresh set of retries
+    Retry(Reason),
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Incidents {
+    /// Close an incident, so that its next occurrence pages again
+    Close {
+        /// The incident's number
+        id: i64,
+        #[command(flatten)]
+        reason: Reason,
+    },
+}
+
+#[derive(Args)]
+pub(crate) struct Reason {
+    /// Your reason, for the audit trail
+    #[arg(long, value_name = "REASON")]
+    pub why: String,
+}
+
+#[derive(Args)]
+pub(crate) struct Patience {
+    /// Stop after this long, such as 90s or 1h30m
+    #[arg(long, value_name = "DURATION", value_parser = recoup::duration::parse)]
+    pub wait: Option<Duration>,
+}
+
+#[derive(Args)]
+pub(crate) struct Newest {
+    /// At most so many
+    #[arg(long, default_value_t = 100, value_name = "N")]
+    pub limit: u32,
+}
+
+fn assignment(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE")?;
+    Ok((name.to_owned(), value.to_owned()))
+}
+
+/// Parses a variant by its name, and lists the names in `--help`.
+fn one_of<T>(all: &[T], name: fn(T) -> &'static str) -> impl TypedValueParser<Value = T>
+where
+    T: Copy + FromStr<Err = recoup::Error> + Send + Sync + 'static,
+{
+    PossibleValuesParser::new(all.iter().copied().map(name)).try_map(|text| text.parse())
+}
+
+/// Refuses a name that is given twice, since either value might be the one that was meant.
+pub(crate) fn ensure_distinct(flag: &str, assignments: &[(String, String)]) -> crate::exit::Result<()> {
+    let mut seen = std::collections::HashSet::new();
+    match assignments.iter().find(|(name, _)| !seen.insert(name)) {
+        Some((name, _)) => Err(crate::exit::Failure::usage(format!("{flag} gives `{name}` twice; keep one"))),
+        None => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn the_arguments_are_consistent() {
+        super::Cli::command().debug_assert();
+    }
+}

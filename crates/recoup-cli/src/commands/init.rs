@@ -1,0 +1,49 @@
+//! `recoup init`: a starter project.
+
+use std::{fs, io::Write, path::Path};
+
+use serde_json::json;
+
+use crate::{
+    exit::{Exit, Failure, Result},
+    session::{DEFAULT_CONFIG, Session, quoted},
+};
+
+const FILES: [(&str, &str); 2] = [
+    (DEFAULT_CONFIG, include_str!("../../templates/init/recoup.yaml")),
+    ("payouts.csv", include_str!("../../templates/init/payouts.csv")),
+];
+
+pub(super) fn init(session: &mut Session, folder: &Path) -> Result {
+    write_project(session, folder, &FILES)?;
+    let [config, sample] = FILES.map(|(name, _)| folder.join(name).display().to_string());
+    session.out.either(&json!({ "files": [config, sample] }), &format!("Wrote {config} and {sample}. To try it:"));
+    if folder != Path::new(".") {
+        session.out.command(&change_to(folder));
+    }
+    ["recoup check", "recoup run payouts"].iter().for_each(|command| session.out.command(command));
+    Ok(Exit::Success)
+}
+
+/// Writes all of `files`, or none if one is there already.
+pub(super) fn write_project(session: &Session, folder: &Path, files: &[(&str, &str)]) -> Result<()> {
+    if session.config.is_some() {
+        return Err(Failure::usage(format!("this command writes {DEFAULT_CONFIG}; give it a folder in place of -c")));
+    }
+    if let Some(path) = files.iter().map(|(name, _)| folder.join(name)).find(|path| path.symlink_metadata().is_ok()) {
+        return Err(Failure::usage(format!("{} exists, so nothing was written; name another folder", path.display())));
+    }
+    for (name, text) in files {
+        let path = folder.join(name);
+        let written = fs::create_dir_all(folder).and_then(|()| fs::File::create_new(&path)?.write_all(text.as_bytes()));
+        written.map_err(|error| {
+            Failure::failed(format!("cannot write {}: {error}; name another folder", path.display()))
+        })?;
+    }
+    Ok(())
+}
+
+/// The command that goes to `folder`.
+pub(super) fn change_to(folder: &Path) -> String {
+    format!("cd {}", quoted(&folder.to_string_lossy()))
+}

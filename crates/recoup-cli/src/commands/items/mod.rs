@@ -1,0 +1,81 @@
+//! `recoup items`, and its commands.
+
+mod decide;
+mod keys;
+mod view;
+
+use recoup::{
+    Engine, ItemFilter,
+    operate::{Amendment, ItemCommand, Order},
+};
+
+use crate::{
+    args::{
+        ensure_distinct,
+        items::{Command, Filter, Intent, Items, List},
+    },
+    exit::{Failure, Result},
+    session::{Session, ensure_known, order, run_id, task_names},
+};
+
+pub(super) async fn dispatch(session: &mut Session, args: Items) -> Result {
+    let Some(command) = args.command else { return view::list(session, args.list).await };
+    if args.list != List::default() {
+        return Err(Failure::usage("put the filter after the command, as in `recoup items retry --cause exhausted`"));
+    }
+    let (selection, command) = match command {
+        Command::List(list) => return view::list(session, list).await,
+        Command::Show { id } => return view::show(session, id).await,
+        Command::Import(import) => return keys::import(session, import).await,
+        Command::Verify { destination, off, reason } => {
+            return keys::verify(session, &destination, !off, &reason.why).await;
+        }
+        Command::Rekey { pipeline, task, reason } => return keys::rekey(session, &pipeline, &task, &reason.why).await,
+        Command::Lookup(selection) => (selection, ItemCommand::Lookup),
+        Command::Retry { selection, confirmation, rotation } => {
+            let (not_applied, new_idempotency_key) = (confirmation.confirm_not_applied, rotation.new_idempotency_key);
+            (selection, ItemCommand::Retry { not_applied, new_idempotency_key })
+        }
+        Command::Amend { selection, set, from_config, rotation } => {
+            ensure_distinct("--set", &set)?;
+            let (set, new_idempotency_key) = (set.into_iter().collect(), rotation.new_idempotency_key);
+            (selection, ItemCommand::Amend(Amendment { set, from_config, new_idempotency_key }))
+        }
+        Command::Resolve { selection, skip_hook, response } => {
+            (selection, ItemCommand::Resolve { skip_hook, response })
+        }
+        Command::Discard { selection, confirmation } => {
+            (selection, ItemCommand::Discard { not_applied: confirmation.confirm_not_applied })
+        }
+    };
+    decide::decide(session, selection, &command).await
+}
+
+impl Intent {
+    /// The order, unless this is a dry run.
+    fn order(&self) -> Result<Option<Order>> {
+        self.why.as_deref().filter(|_| !self.dry_run).map(order).transpose()
+    }
+}
+
+impl Filter {
+    /// The library's filter. A misspelt name is an error, since an empty list would say that all is well.
+    async fn resolve(self, session: &Session, engine: &Engine) -> Result<ItemFilter> {
+        let Self { state: states, cause, destination, mut run, task, key, open } = self;
+        if let Some(name) = run.take() {
+            let id = run.insert(run_id(engine, &name).await?);
+            if task.is_some() {
+                task_names(engine, id, task.as_deref()).await?;
+            }
+        }
+        let configured = &engine.project().destinations;
+        if let Some(name) = destination.as_ref().filter(|name| !configured.contains_key(*name)) {
+            // A destination that has been removed still has its items.
+            let any = ItemFilter { destination: destination.clone(), limit: Some(1), ..ItemFilter::default() };
+            if engine.items(&any).await?.is_empty() && session.store_only.is_none() {
+                ensure_known("destination", name, configured.keys())?;
+            }
+        }
+        Ok(ItemFilter { states, cause, destination, run, task, key, open, ..ItemFilter::default() })
+    }
+}

@@ -1,0 +1,212 @@
+//! The listings of runs, logs, skips, events, incidents and the audit trail.
+
+use recoup::{
+    AuditEntry, Backlog, Incident, RunFilter, RunSummary, Skip, SkipFilter,
+    batch::{SkipClass, spreadsheet_safe},
+};
+use serde::Serialize;
+
+use crate::{
+    args,
+    exit::{Exit, Failure, Result},
+    output::{Cell, Listed, Listing, Out, PAGE, Tone, say, words},
+    session::{Session, ensure_known, run_id, task_names},
+};
+
+pub(super) async fn runs(session: &mut Session, args: args::Runs) -> Result {
+    let limit = args.newest.limit as usize;
+    let filter = RunFilter { pipeline: args.pipeline, states: args.state, limit: Some(limit + 1), unfinished: false };
+    let mut runs = Vec::new();
+    if let Some(engine) = session.read_if_any().await? {
+        runs = engine.runs(&filter).await?;
+        // A pipeline that has been removed still has its runs.
+        if let Some(pipeline) = filter.pipeline.as_ref().filter(|_| runs.is_empty() && session.store_only.is_none()) {
+            ensure_known("pipeline", pipeline, engine.project().pipelines.keys())?;
+        }
+    }
+    Listing::newest(&mut session.out, &runs, limit);
+    Ok(Exit::Success)
+}
+
+#[derive(Serialize)]
+struct Log<'a> {
+    task: &'a str,
+    attempt: u32,
+    log: String,
+}
+
+pub(super) async fn logs(session: &mut Session, run: &str, task: Option<&str>) -> Result {
+    let engine = session.read().await?;
+    let (run, out) = (run_id(&engine, run).await?, &mut session.out);
+    let tasks = task_names(&engine, &run, task).await?;
+    let of_task = async |task| {
+        let logs = engine.logs(&run, task).await?.into_iter();
+        Ok::<Vec<_>, Failure>(logs.map(|(attempt, log)| Log { task, attempt, log }).collect())
+    };
+    if out.is_json() {
+        let mut listing = Listing::new(out);
+        for task in &tasks {
+            listing.page(&of_task(task).await?);
+        }
+        listing.end();
+        return Ok(Exit::Success);
+    }
+    let mut any = false;
+    for task in &tasks {
+        for Log { task, attempt, log } in of_task(task).await? {
+            out.toned(Tone::Heading, &format!("== {task}, attempt {attempt}"));
+            out.data(&log);
+            out.data(if log.ends_with('\n') { "" } else { "\n" });
+            any = true;
+        }
+    }
+    if !any {
+        say("No logs. Only `run` tasks have them, once an attempt has ended.");
+    }
+    Ok(Exit::Success)
+}
+
+pub(super) async fn skips(session: &mut Session, args: args::Skips) -> Result {
+    if args.csv && session.out.is_json() {
+        return Err(Failure::usage("give --csv or --json, not both"));
+    }
+    let engine = session.read().await?;
+    let run = run_id(&engine, &args.run).await?;
+    task_names(&engine, &run, args.task.as_deref()).await?;
+    let mut filter = SkipFilter { run, task: args.task, classes: args.class, after: None, limit: Some(PAGE) };
+    let mut next_page = async || {
+        let page = engine.skips(&filter).await?;
+        filter.after = page.last().map(|skip| (skip.task.clone(), skip.row));
+        Ok::<_, Failure>(Some(page).filter(|page| !page.is_empty()))
+    };
+    let out = &mut session.out;
+    if args.csv {
+        // Without the mark, Excel reads the file in the machine's legacy code page.
+        out.data("\u{feff}");
+        csv_rows(out, [Skip::HEADING.iter().map(|name| (*name).to_owned())])?;
+        while let Some(page) = next_page().await?.filter(|_| out.is_open()) {
+            csv_rows(
+                out,
+                page.into_iter().map(|skip| {
+                    [skip.task, skip.file, skip.line.to_string(), skip.class.to_string(), skip.cause, skip.raw]
+                }),
+            )?;
+        }
+    } else {
+        let mut listing = Listing::new(out);
+        while next_page().await?.is_some_and(|page| listing.page(&page)) {}
+        listing.end();
+    }
+    Ok(Exit::Success)
+}
+
+fn csv_rows(out: &mut Out, rows: impl IntoIterator<Item = impl IntoIterator<Item = String>>) -> Result<()> {
+    // Quotes keep a cell whole where the spreadsheet's list separator is a semicolon.
+    let mut writer = csv::WriterBuilder::new()
+        .terminator(csv::Terminator::CRLF)
+        .quote_style(csv::QuoteStyle::NonNumeric)
+        .from_writer(Vec::new());
+    for row in rows {
+        writer.write_record(row.into_iter().map(|cell| spreadsheet_safe(&cell))).map_err(Failure::failed)?;
+    }
+    out.data(&String::from_utf8_lossy(&writer.into_inner().map_err(Failure::failed)?));
+    Ok(())
+}
+
+pub(super) async fn events(session: &mut Session) -> Result {
+    let backlog = match session.read_if_any().await? {
+        Some(engine) => engine.event_backlog().await?,
+        None => Backlog::default(),
+    };
+    session.out.either(&backlog, words::backlog(&backlog, "event").as_deref().unwrap_or("No event is waiting."));
+    if backlog.critical > 0 {
+        session.suggest("Once the cause is mended:", "events retry --why REASON");
+    } else if backlog.waiting > 0 {
+        super::orders::suggest_relay(session);
+    }
+    Ok(Exit::Success)
+}
+
+pub(super) async fn incidents(session: &mut Session, all: bool, limit: usize) -> Result {
+    let mut incidents = match session.read_if_any().await? {
+        Some(engine) => engine.incidents(all, limit + 1).await?,
+        None => Vec::new(),
+    };
+    incidents.iter_mut().for_each(|incident| incident.summary = session.with_config(&incident.summary));
+    Listing::newest(&mut session.out, &incidents, limit);
+    Ok(Exit::Success)
+}
+
+pub(super) async fn audit(session: &mut Session, limit: usize) -> Result {
+    let entries = match session.read_if_any().await? {
+        Some(engine) => engine.audit_trail(limit + 1).await?,
+        None => Vec::new(),
+    };
+    Listing::newest(&mut session.out, &entries, limit);
+    Ok(Exit::Success)
+}
+
+impl Listed for RunSummary {
+    const PLURAL: &str = "runs";
+    const HEADING: &[&str] = &["run", "state", "started", "took", "params"];
+
+    fn cells(&self) -> Vec<Cell> {
+        let took = self.ended_at.map(|end| words::span(self.started_at, end)).unwrap_or_default();
+        let (started, params) = (words::time(self.started_at), words::params(&self.params));
+        vec![
+            Cell::from(&self.run),
+            words::run_state(self.state),
+            started.into(),
+            Cell::from(took).right(),
+            params.into(),
+        ]
+    }
+}
+
+impl Listed for Log<'_> {
+    const PLURAL: &'static str = "logs";
+    const HEADING: &'static [&'static str] = &["task", "attempt", "log"];
+
+    fn cells(&self) -> Vec<Cell> {
+        vec![self.task.into(), Cell::number(Some(self.attempt)), Cell::from(&self.log)]
+    }
+}
+
+impl Listed for Skip {
+    const PLURAL: &str = "skipped rows";
+    const HEADING: &[&str] = &["task", "file", "line", "class", "cause", "row"];
+
+    fn cells(&self) -> Vec<Cell> {
+        let tone = if self.class == SkipClass::Duplicate { Tone::Plain } else { Tone::Bad };
+        let (line, class) = (Cell::from(self.line.to_string()).right(), Cell::from(self.class.as_str()).toned(tone));
+        vec![
+            Cell::from(&self.task),
+            Cell::from(&self.file),
+            line,
+            class,
+            Cell::from(&self.cause),
+            Cell::from(&self.raw).shortened(),
+        ]
+    }
+}
+
+impl Listed for Incident {
+    const PLURAL: &str = "incidents";
+    const HEADING: &[&str] = &["id", "state", "about", "opened", "times", "summary"];
+
+    fn cells(&self) -> Vec<Cell> {
+        let state = if self.resolved_at.is_some() { "closed".into() } else { Cell::from("open").toned(Tone::Bad) };
+        let (id, times) = (Cell::from(self.id.to_string()).right(), Cell::number(Some(self.occurrences)));
+        vec![id, state, Cell::from(&self.cause), words::time(self.opened_at).into(), times, Cell::from(&self.summary)]
+    }
+}
+
+impl Listed for AuditEntry {
+    const PLURAL: &str = "operator commands";
+    const HEADING: &[&str] = &["time", "operator", "command", "on", "why"];
+
+    fn cells(&self) -> Vec<Cell> {
+        let (operator, target) = (Cell::from(&self.operator), Cell::from(&self.target).shortened());
+        vec![words::time(self.at).into(), operator, Cell::from(&self.command), target, Cell::from(&self.why)]
+    }
+}

@@ -1,0 +1,49 @@
+//! One function for each command.
+
+mod demo;
+mod init;
+mod items;
+mod lists;
+mod orders;
+mod project;
+mod run;
+
+use crate::{
+    args::{Command, Events, Incidents, Resume},
+    exit::Result,
+    session::Session,
+};
+
+pub(crate) async fn dispatch(command: Command, session: &mut Session) -> Result {
+    match command {
+        Command::Demo { bank: true, .. } => demo::bank(session).await,
+        Command::Demo { folder, .. } => demo::demo(session, folder).await,
+        Command::Init { folder } => init::init(session, &folder),
+        Command::Check => project::check(session),
+        Command::Migrate => project::migrate(session).await,
+        Command::Explain { pipeline } => project::explain(session, &pipeline),
+        Command::Run(args) => run::run(session, args).await,
+        Command::Resume(Resume { run: Some(run), patience, .. }) => run::resume(session, &run, patience.wait).await,
+        Command::Resume(Resume { destination, why, .. }) => {
+            orders::set_paused(session, &destination.unwrap_or_default(), false, &why.unwrap_or_default()).await
+        }
+        Command::Pause { destination, reason } => orders::set_paused(session, &destination, true, &reason.why).await,
+        Command::Cancel { run, reason, patience } => run::cancel(session, &run, &reason.why, patience.wait).await,
+        Command::Clear { run, task, reason } => orders::clear(session, &run, &task, &reason.why).await,
+        Command::Relay { drain, patience } => run::relay(session, drain, patience.wait).await,
+        Command::Runs(args) => lists::runs(session, args).await,
+        Command::Show { run } => run::show(session, &run).await,
+        Command::Logs { run, task } => lists::logs(session, &run, task.as_deref()).await,
+        Command::Skips(args) => lists::skips(session, args).await,
+        Command::Items(args) => items::dispatch(session, args).await,
+        Command::Events { command: None } => lists::events(session).await,
+        Command::Events { command: Some(Events::Retry(reason)) } => orders::retry_events(session, &reason.why).await,
+        Command::Incidents { all, newest, command: None } => {
+            lists::incidents(session, all, newest.limit as usize).await
+        }
+        Command::Incidents { command: Some(Incidents::Close { id, reason }), .. } => {
+            orders::close_incident(session, id, &reason.why).await
+        }
+        Command::Audit(newest) => lists::audit(session, newest.limit as usize).await,
+    }
+}

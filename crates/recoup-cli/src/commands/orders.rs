@@ -1,0 +1,68 @@
+//! Operators' commands on destinations, tasks, events and incidents.
+
+use recoup::{Engine, counted};
+use serde_json::json;
+
+use crate::{
+    exit::{Exit, Result},
+    session::{Session, ensure_known, order, quoted},
+};
+
+pub(super) async fn set_paused(session: &mut Session, destination: &str, paused: bool, why: &str) -> Result {
+    let order = order(why)?;
+    connect_for(session, destination).await?.set_paused(destination, paused, &order).await?;
+    let text = match paused {
+        true => format!("`{destination}` is paused. Requests in flight are still recorded."),
+        false => format!("`{destination}` may go on."),
+    };
+    session.out.either(&json!({ "destination": destination, "paused": paused }), &text);
+    match paused {
+        true => {
+            session.suggest("To let it go on:", &format!("resume --destination {} --why REASON", quoted(destination)))
+        }
+        false => session.suggest(
+            "Nothing is sent unless a run or relay is going. To find runs to resume:",
+            "runs --state running,settling",
+        ),
+    }
+    Ok(Exit::Success)
+}
+
+pub(super) async fn clear(session: &mut Session, run: &str, task: &str, why: &str) -> Result {
+    let order = order(why)?;
+    let cleared = session.open(session.project()?).await?.clear(run, task, &order).await?;
+    let text = format!("Cleared {}. Rows that were written stay, and no item is sent twice.", cleared.join(", "));
+    session.out.either(&json!({ "run": run, "cleared": cleared }), &text);
+    session.suggest("To run what was cleared:", &format!("resume {}", quoted(run)));
+    Ok(Exit::Success)
+}
+
+pub(super) async fn retry_events(session: &mut Session, why: &str) -> Result {
+    let order = order(why)?;
+    let count = session.open(session.project()?).await?.retry_events(&order).await?;
+    let text = format!("{} will be tried again.", counted(count, "critical event"));
+    session.out.either(&json!({ "retried": count }), &text);
+    if count > 0 {
+        suggest_relay(session);
+    }
+    Ok(Exit::Success)
+}
+
+pub(super) async fn close_incident(session: &mut Session, id: i64, why: &str) -> Result {
+    let order = order(why)?;
+    session.open(session.project()?).await?.close_incident(id, &order).await?;
+    session.out.either(&json!({ "closed": id }), &format!("Incident {id} is closed."));
+    suggest_relay(session);
+    Ok(Exit::Success)
+}
+
+/// Connects for an order about a destination, which may come before the first run.
+pub(super) async fn connect_for(session: &mut Session, destination: &str) -> Result<Engine> {
+    let project = session.project()?;
+    ensure_known("destination", destination, project.destinations.keys())?;
+    session.connect(project).await
+}
+
+pub(super) fn suggest_relay(session: &mut Session) {
+    session.suggest("Nothing is sent unless a run or relay is going. To send what waits:", "relay --drain");
+}

@@ -1,0 +1,100 @@
+//! The commands about the configuration and the store's format.
+
+use recoup::{FORMAT_VERSION, Project, Retry, counted};
+use serde_json::json;
+
+use crate::{
+    exit::{Exit, Result},
+    output::{Cell, Out, Table, Tone, say_warning},
+    session::Session,
+};
+
+pub(super) fn check(session: &mut Session) -> Result {
+    let project = session.project()?;
+    let (destinations, warnings) = (project.explain_destinations()?, warnings(&project));
+    let (file, pipelines) = (session.config_path().display().to_string(), Vec::from_iter(project.pipelines.keys()));
+    let out = &mut session.out;
+    out.either(
+        &json!({ "file": file, "pipelines": pipelines, "destinations": destinations, "warnings": warnings }),
+        &format!(
+            "{file} is valid: {}, {}.",
+            counted(pipelines.len() as u64, "pipeline"),
+            counted(destinations.len() as u64, "destination")
+        ),
+    );
+    let mut table = Table::default();
+    destinations.iter().for_each(|(name, policy)| table.row([&format!("  {name}:"), &policy.after_timeout]));
+    table.print(out);
+    out.flush();
+    warnings.iter().for_each(|warning| say_warning(warning));
+    Ok(Exit::Success)
+}
+
+fn warnings(project: &Project) -> Vec<&'static str> {
+    let mut tasks = project.pipelines.values().flat_map(|pipeline| pipeline.tasks.values());
+    let sends = tasks.any(|task| task.batch().is_some_and(|batch| batch.send.is_some()));
+    let unheard = "`alerts.page` is empty, so nobody is told when an item needs a person; name a destination there";
+    Vec::from_iter((sends && project.alerts.page.is_empty()).then_some(unheard))
+}
+
+pub(super) async fn migrate(session: &mut Session) -> Result {
+    let project = session.project_for_reading()?;
+    let engine = session.connect(project).await?;
+    let (store, found) = (engine.store_name(), engine.found_version());
+    let text = match found {
+        FORMAT_VERSION => format!("{store} is up to date, at format {FORMAT_VERSION}."),
+        0 => format!("Created Recoup's tables in {store}, at format {FORMAT_VERSION}."),
+        _ => format!("Migrated {store} from format {found} to {FORMAT_VERSION}."),
+    };
+    session.out.either(&json!({ "store": store, "from": found, "to": FORMAT_VERSION }), &text);
+    Ok(Exit::Success)
+}
+
+pub(super) fn explain(session: &mut Session, pipeline: &str) -> Result {
+    let (explanation, out) = (session.project()?.explain(pipeline)?, &mut session.out);
+    if out.is_json() {
+        out.json(&explanation);
+    }
+    let mut table = Table::new(["task", "after", "timeout", "retries", "sends to"]);
+    for (name, task) in &explanation.tasks {
+        let (timeout, to) = (task.timeout.as_deref().unwrap_or("none"), task.sends_to.as_deref().unwrap_or_default());
+        table.row([
+            name.into(),
+            task.after.join(", ").into(),
+            timeout.into(),
+            Cell::number(Some(task.max_retries)),
+            to.into(),
+        ]);
+    }
+    table.print(out);
+    for (name, task) in explanation.tasks.iter().filter(|(_, task)| task.max_retries > 0) {
+        out.toned(Tone::Heading, &format!("\nTask {name}"));
+        timetable(out, &task.retries, task.max_retries, "the task fails");
+    }
+    for (name, policy) in &explanation.destinations {
+        out.toned(Tone::Heading, &format!("\nDestination {name}"));
+        let rate = policy.rate.as_ref().map(|rate| format!(", at most {rate}")).unwrap_or_default();
+        out.line(&format!("  {} at once{rate}", counted(policy.concurrency as u64, "request")));
+        out.line(&format!("  {}", policy.after_timeout));
+        timetable(out, &policy.retries, policy.max_retries, "the item is critical, and a person is paged");
+    }
+    Ok(Exit::Success)
+}
+
+/// One line for each stretch of retries with the same wait.
+fn timetable(out: &mut Out, retries: &[Retry], most: u32, in_the_end: &str) {
+    let mut table = Table::new(["  retry", "waits", "waited in all"]);
+    for stretch in retries.chunk_by(|a, b| a.wait == b.wait) {
+        let (first, last) = (&stretch[0], &stretch[stretch.len() - 1]);
+        let numbers =
+            if first == last { format!("  {}", first.retry) } else { format!("  {}-{}", first.retry, last.retry) };
+        table.row([numbers.into(), Cell::from(&last.wait).right(), Cell::from(&last.at).right()]);
+    }
+    if retries.len() < most as usize {
+        table.row([format!("  … {most}")]);
+    }
+    if !retries.is_empty() {
+        table.print(out);
+    }
+    out.line(&format!("  on failure {}, {in_the_end}", u64::from(most) + 1));
+}
