@@ -1,0 +1,67 @@
+//! Events and alerts.
+
+use super::*;
+use crate::handler::{Event, Queue};
+
+fn event(headers: Option<&str>) -> [Event; 1] {
+    [Event {
+        row: 1,
+        id: "e-1".to_owned(),
+        topic: "payout.sent".to_owned(),
+        key: Some("가 1".to_owned()),
+        payload: r#"{"id": 42}"#.to_owned(),
+        headers: headers.map(str::to_owned),
+        failures: 0,
+        blocking: false,
+    }]
+}
+
+#[tokio::test]
+async fn an_event_is_a_post_of_its_payload_with_its_headers() {
+    let server = Server::always(reply(204, &[], "")).await;
+    let client = open(&Http::new(server.url.clone() + "/{{ topic }}").header("X-Tenant", "ours"));
+    let own = r#"{"X-Trace":"a%20é","x-try":2,"x-none":null,"webhook-id":"other","x-tenant":"theirs"}"#;
+    assert_reply(&client.publish(Queue::Outbox, &event(Some(own))).await, Outcome::Delivered, "");
+    let Seen { line, headers, body } = server.last();
+    assert_eq!((&*line, &*body), ("POST /payout.sent", r#"{"id": 42}"#));
+    let sent = ["webhook-id", "recoup-topic", "recoup-key", "x-trace", "x-try", "x-tenant"].map(|name| &*headers[name]);
+    assert_eq!(sent, ["e-1", "payout.sent", "%EA%B0%80 1", "a%20%C3%A9", "2", "ours"]);
+    let [event] = event(None);
+    client.publish(Queue::Alerts, &[Event { key: None, ..event }]).await;
+    assert_eq!(server.last().headers.get("recoup-key"), None);
+}
+
+#[tokio::test]
+async fn any_2xx_acknowledges_and_nothing_else_does() {
+    let later = Outcome::NotApplied { retry_after: Some(Duration::from_secs(9)) };
+    for (answer, outcome) in [
+        (reply(200, &["content-type: text/html"], "<p>Thanks"), Outcome::Delivered),
+        ("HTTP/1.1 200 X\r\ncontent-length: 10\r\n\r\nnever".to_owned(), Outcome::Delivered),
+        (reply(302, &["location: /"], ""), Outcome::Unknown),
+        (reply(422, &[], ""), Outcome::Refused),
+        (reply(500, &[], ""), Outcome::Unknown),
+        (reply(503, &["retry-after: 9"], ""), later),
+    ] {
+        let server = Server::always(answer.clone()).await;
+        let reply = open(&Http::new(&*server.url)).publish(Queue::Outbox, &event(None)).await;
+        assert_eq!((reply.verdict, server.seen().len()), (outcome, 1), "{answer}");
+    }
+}
+
+#[tokio::test]
+async fn an_event_with_malformed_headers_is_refused_unsent() {
+    let server = Server::always(created()).await;
+    let client = open(&server.http("/"));
+    for (headers, words) in [
+        ("{", "not valid JSON"),
+        ("[]", "must be a JSON object"),
+        (r#"{"a b":"c"}"#, "\"a b\": a header's name"),
+        (r#"{"a":"b\r\nc: d"}"#, "line break"),
+        (r#"{"a":{}}"#, "must be text"),
+        (r#"{"Content-Length":"0"}"#, "sets this header itself"),
+        (&" ".repeat(20_000), "limit of 16384 bytes"),
+    ] {
+        assert_reply(&client.publish(Queue::Outbox, &event(Some(headers))).await, Outcome::Refused, words);
+    }
+    assert!(server.seen().is_empty());
+}
