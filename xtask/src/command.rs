@@ -4,6 +4,10 @@ use std::process::{Command, Stdio};
 
 pub(crate) type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
+pub(crate) fn cargo() -> Command {
+    Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()))
+}
+
 /// Runs `command` on our terminal. Any exit status but 0 is an error.
 pub(crate) fn run(command: &mut Command) -> Result {
     read(command.stdout(Stdio::inherit())).map(drop)

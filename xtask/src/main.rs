@@ -1,5 +1,6 @@
 //! Development commands, run as `cargo xtask COMMAND`.
 
+mod bench;
 mod command;
 mod install;
 mod test;
@@ -9,12 +10,14 @@ use std::process::ExitCode;
 const USAGE: &str = "\
 usage: cargo xtask COMMAND
 
-  test [ARGS]   install PostgreSQL if there is none, then run every test; ARGS go to `cargo test`";
+  test [ARGS]   install PostgreSQL if there is none, then run every test; ARGS go to `cargo test`
+  bench [ARGS]  time the release binary; `bench --help` lists the workloads";
 
 fn main() -> ExitCode {
     let mut args = std::env::args_os().skip(1);
     let result = match args.next().as_ref().and_then(|command| command.to_str()) {
         Some("test") => test::run(args),
+        Some("bench") => bench::run(args),
         _ => {
             eprintln!("{USAGE}");
             return ExitCode::from(2);

@@ -1,7 +1,6 @@
 //! `cargo xtask test`: the whole test suite, with the server that it needs.
 
 use std::ffi::OsString;
-use std::process::Command;
 
 use crate::command::{self, Result};
 use crate::install;
@@ -9,7 +8,7 @@ use crate::install;
 pub(crate) fn run(args: impl Iterator<Item = OsString>) -> Result {
     install::ensure_postgres()?;
     let args: Vec<_> = args.collect();
-    let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    let mut cargo = command::cargo();
     cargo.args(["test", "--locked"]);
     if !args.iter().take_while(|arg| *arg != "--").any(chooses_packages) {
         cargo.arg("--workspace");

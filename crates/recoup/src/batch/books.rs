@@ -11,14 +11,13 @@ use crate::{Decimal, Error, Map, Result, Row, TaskContext, Template, Value, coun
 
 impl Prepared {
     /// The rows that the sink is to write, and their places in the chunk.
-    pub(super) fn writable(&self) -> (Vec<usize>, Vec<&[Value]>) {
+    pub(super) fn writable(&self) -> impl Iterator<Item = (usize, &[Value])> {
         let rows = self.chunk.records.iter().zip(&self.plans).enumerate();
         rows.filter(|(_, (_, plan))| matches!(plan, RowPlan::Write(_)))
             .map(|(at, (record, _))| (at, &record.values[..]))
-            .unzip()
     }
 
-    /// Enters every row, given those that the sink `rejected`, and gives what the store must record of them.
+    /// Enters every row, given those that the sink `rejected`, and adds what the store must keep to `records`.
     ///
     /// The first skip past a limit is an error.
     pub(super) fn enter(
@@ -27,10 +26,11 @@ impl Prepared {
         task: &TaskContext,
         mut rejected: Vec<(usize, Rejection)>,
         tally: &mut Tally,
-    ) -> Result<Records> {
+        records: &mut Records,
+    ) -> Result<()> {
         rejected.sort_by_key(|(at, _)| *at);
         let mut rejected = rejected.into_iter().peekable();
-        let (mut records, width) = (Records::default(), batch.totals.len());
+        let width = batch.totals.len();
         for (at, (record, plan)) in self.chunk.records.iter().zip(&self.plans).enumerate() {
             let refused = rejected.next_if(|(place, _)| *place == at).map(|(_, rejection)| RowPlan::Reject(rejection));
             let plan = refused.as_ref().unwrap_or(plan);
@@ -51,7 +51,7 @@ impl Prepared {
             }
             tally.enter(plan.fate(), self.amounts[at * width..][..width].iter().copied())?;
         }
-        Ok(records)
+        Ok(())
     }
 
     fn skip(&self, task: &TaskContext, row: u64, record: &Record, rejection: &Rejection) -> Skip {

@@ -1,19 +1,18 @@
-//! The batch loop: one task reads and prepares ahead, while this one commits chunk after chunk.
+//! The batch loop: commits chunk after chunk, checks the totals, and releases the items.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Instant};
 
 use async_trait::async_trait;
 use recoup_store::{KnownKey, Tx};
-use tokio::{sync::mpsc, task::JoinSet};
 
 use super::{
-    Batch, Finished, Reader, Rejection, SkipClass, Tally, Writer,
+    Batch, Finished, Rejection, SkipClass, Tally, Writer,
+    ahead::ReadAhead,
     books::{check_expected, skip_notice},
     journal::{Journal, Progress, Records, Reopening, Work},
     prepare::{Prepared, Preparer, RowPlan},
-    source::blocking,
 };
-use crate::{Error, Result, TaskContext, context::Held, engine::read};
+use crate::{Error, ErrorKind, Result, TaskContext, context::Held, engine::read};
 
 /// Runs a batch from its checkpoint to its end, and releases its items.
 pub(crate) async fn execute(batch: &Batch, held: &Held) -> Result<()> {
@@ -42,15 +41,31 @@ async fn run(batch: &Batch, task: &TaskContext, journal: &mut Journal<'_>) -> Re
         None => None,
     };
 
-    let (ahead, mut chunks) = mpsc::channel(1);
-    let mut reading = JoinSet::new();
-    reading.spawn(read_ahead(reader, Arc::clone(&preparer), batch.chunk, ahead));
-    while let Some(mut prepared) = chunks.recv().await {
-        reject_known_keys(batch, task, &mut prepared).await?;
-        journal.commit(&mut WriteChunk { batch, task, prepared: &prepared, writer: &mut writer }).await?;
+    let mut ahead = ReadAhead::start(reader, Arc::clone(&preparer), batch.chunk);
+    loop {
+        let (mut group, began) = (ahead.next_group().await, Instant::now());
+        if group.is_empty() {
+            break;
+        }
+        reject_known_keys(batch, task, &mut group).await?;
+        // A failure must roll back its own chunk alone, so a group that fails goes again in halves.
+        let mut parts = vec![&group[..]];
+        while let Some(chunks) = parts.pop() {
+            match journal.commit(&mut WriteChunks { batch, task, chunks, writer: &mut writer }).await {
+                Err(error)
+                    if chunks.len() > 1 && !matches!(error.kind(), ErrorKind::Transient | ErrorKind::Replaced) =>
+                {
+                    let (first, second) = chunks.split_at(chunks.len() / 2);
+                    parts.extend([second, first]);
+                }
+                committed => committed?,
+            }
+        }
+        ahead.committed(group.len(), began.elapsed());
+        // Freeing many rows takes a while, and the database would stand idle.
+        tokio::task::spawn_blocking(move || drop(group));
     }
-    let Some(finished) = reading.join_next().await else { return Ok(()) };
-    let Finished { trailer, fingerprint } = finished.map_err(Error::failed)??;
+    let Finished { trailer, fingerprint } = ahead.finish().await?;
 
     journal.progress.tally.iter().try_for_each(|tally| check_expected(batch, task, tally, trailer.clone()))?;
     if let Some(writer) = &mut writer {
@@ -62,68 +77,60 @@ async fn run(batch: &Batch, task: &TaskContext, journal: &mut Journal<'_>) -> Re
     Ok(())
 }
 
-async fn read_ahead(
-    mut reader: Box<dyn Reader>,
-    preparer: Arc<Preparer>,
-    rows: usize,
-    ahead: mpsc::Sender<Prepared>,
-) -> Result<Finished> {
-    while let Some(chunk) = reader.next_chunk(rows).await? {
-        let preparer = Arc::clone(&preparer);
-        let prepared = blocking(move || preparer.prepare(chunk)).await?;
-        ahead.send(prepared).await.map_err(|_| Error::failed("the batch has stopped"))?;
-    }
-    reader.finish().await
-}
-
-async fn reject_known_keys(batch: &Batch, task: &TaskContext, prepared: &mut Prepared) -> Result<()> {
+async fn reject_known_keys(batch: &Batch, task: &TaskContext, group: &mut [Prepared]) -> Result<()> {
     let Some(send) = &batch.send else { return Ok(()) };
-    let (places, items): (Vec<_>, Vec<_>) =
-        prepared.plans.iter().enumerate().filter_map(|(at, plan)| Some((at, plan.item()?))).unzip();
-    let mut verdicts = Vec::new();
-    for (at, known) in send.known_keys(task, &items).await? {
-        let rejection = |class, what| Rejection::new(class, format!("the item key `{}` {what}", items[at].key));
-        verdicts.push((
-            places[at],
-            match known {
-                KnownKey::Conflicting => {
-                    RowPlan::Reject(rejection(SkipClass::Conflict, "exists already, with another body"))
-                }
-                // The sink judges such a row, and its item is staged only once.
-                KnownKey::Repeated if batch.write.is_some() => continue,
-                KnownKey::Repeated => {
-                    RowPlan::Repeat(rejection(SkipClass::Duplicate, "is on an earlier row too, and is sent once"))
-                }
-            },
-        ));
+    let mut plans: Vec<_> =
+        group.iter_mut().flat_map(|prepared| &mut prepared.plans).filter(|plan| plan.item().is_some()).collect();
+    let known = send.known_keys(task, &plans.iter().filter_map(|plan| plan.item()).collect::<Vec<_>>()).await?;
+    for (at, known) in known {
+        let key = plans[at].item().map(|item| item.key.as_str()).unwrap_or_default();
+        let rejection = |class, what| Rejection::new(class, format!("the item key `{key}` {what}"));
+        *plans[at] = match known {
+            KnownKey::Conflicting => {
+                RowPlan::Reject(rejection(SkipClass::Conflict, "exists already, with another body"))
+            }
+            // The sink judges such a row, and its item is staged only once.
+            KnownKey::Repeated if batch.write.is_some() => continue,
+            KnownKey::Repeated => {
+                RowPlan::Repeat(rejection(SkipClass::Duplicate, "is on an earlier row too, and is sent once"))
+            }
+        };
     }
-    verdicts.into_iter().for_each(|(at, plan)| prepared.plans[at] = plan);
     Ok(())
 }
 
-struct WriteChunk<'a> {
+struct WriteChunks<'a> {
     batch: &'a Batch,
     task: &'a TaskContext,
-    prepared: &'a Prepared,
+    chunks: &'a [Prepared],
     writer: &'a mut Option<Box<dyn Writer>>,
 }
 
 #[async_trait]
-impl Work for WriteChunk<'_> {
+impl Work for WriteChunks<'_> {
     async fn apply(&mut self, tx: &mut Tx, progress: &mut Progress) -> Result<Records> {
-        let mut rejected = Vec::new();
+        let mut rejected = vec![Vec::new(); self.chunks.len()];
         if let Some(writer) = self.writer {
-            let (places, rows) = self.prepared.writable();
+            let (mut places, mut rows) = (Vec::new(), Vec::new());
+            for (chunk, prepared) in self.chunks.iter().enumerate() {
+                for (at, row) in prepared.writable() {
+                    places.push((chunk, at));
+                    rows.push(row);
+                }
+            }
             for (at, rejection) in writer.write(tx, &rows, &mut progress.sink_position).await? {
-                let place =
+                let (chunk, at) =
                     places.get(at).ok_or_else(|| Error::failed("the sink rejected a row that it was not given"))?;
-                rejected.push((*place, rejection));
+                rejected[*chunk].push((*at, rejection));
             }
         }
-        let chunk = &self.prepared.chunk;
-        (progress.position, progress.permille) = (Some(chunk.position.clone()), chunk.permille);
-        let tally = progress.tally.get_or_insert_with(|| Tally::new(&self.batch.totals));
-        self.prepared.enter(self.batch, self.task, rejected, tally)
+        let mut records = Records::default();
+        for (prepared, rejected) in self.chunks.iter().zip(rejected) {
+            (progress.position, progress.permille) = (Some(prepared.chunk.position.clone()), prepared.chunk.permille);
+            let tally = progress.tally.get_or_insert_with(|| Tally::new(&self.batch.totals));
+            prepared.enter(self.batch, self.task, rejected, tally, &mut records)?;
+        }
+        Ok(records)
     }
 }
 

@@ -2,6 +2,7 @@
 //!
 //! read → `where` → `set` → `require` → write, send, emit. Every row ends up written, skipped or filtered.
 
+mod ahead;
 mod books;
 mod check;
 mod execute;
@@ -50,7 +51,7 @@ pub struct Batch {
     pub send: Option<SendItems>,
     /// Events for each written row.
     pub emit: Vec<Emit>,
-    /// Rows in one transaction.
+    /// The rows that commit or fail together. Chunks that are ready at once may share a commit.
     pub chunk: usize,
     /// Which rows it may leave out.
     pub skip: Arc<dyn SkipPolicy>,
@@ -123,7 +124,7 @@ impl Batch {
         self
     }
 
-    /// Sets the rows in one transaction.
+    /// Sets how many rows commit or fail together.
     #[must_use]
     pub fn chunk(mut self, rows: usize) -> Self {
         self.chunk = rows;

@@ -43,6 +43,37 @@ pub(super) struct Effects {
     pub events: Vec<NewEvent>,
 }
 
+impl Prepared {
+    /// Roughly its bytes in memory, and on their way to the database.
+    pub(super) fn size(&self) -> usize {
+        let size_of_row = |(record, plan): (&Record, &RowPlan)| {
+            let text: usize = record.values.iter().map(size_of_value).sum();
+            let effects = if let RowPlan::Write(Some(effects)) = plan { effects.size() } else { 0 };
+            size_of::<Record>() + size_of::<RowPlan>() + text + effects
+        };
+        self.chunk.raw.len() + self.chunk.records.iter().zip(&self.plans).map(size_of_row).sum::<usize>()
+    }
+}
+
+fn size_of_value(value: &Value) -> usize {
+    size_of::<Value>()
+        + match value {
+            Value::Text(text) if text.is_heap_allocated() => 2 * text.len(),
+            Value::List(values) => values.iter().map(size_of_value).sum(),
+            Value::Map(map) => map.values().map(|value| 2 * size_of_value(value)).sum(),
+            _ => 0,
+        }
+}
+
+impl Effects {
+    /// Each is copied into the transaction's records, and again into a statement's parameters.
+    fn size(&self) -> usize {
+        let items =
+            self.item.iter().map(|item| size_of::<NewItem>() + item.key.len() + item.body.len() + item.row.len());
+        3 * items.chain(self.events.iter().map(|event| size_of::<NewEvent>() + event.payload.len())).sum::<usize>()
+    }
+}
+
 impl RowPlan {
     pub(super) fn fate(&self) -> Fate {
         match self {

@@ -161,10 +161,10 @@ impl Engine {
             let Some(last) = items.last() else { break };
             filter.after = Some(last.id);
             let mut changes = Vec::new();
-            for item in items {
+            for change in shared.open_for_change(items).await? {
+                let item = change.item.clone();
                 let stale = version.is_some_and(|seen| seen != item.version) && item.delivery.state.is_open();
-                let decided =
-                    if stale { Err(Error::usage(CHANGED_MEANWHILE)) } else { operation.decide(item.clone()).await };
+                let decided = if stale { Err(Error::usage(CHANGED_MEANWHILE)) } else { operation.decide(change).await };
                 match decided {
                     Ok(change) => changes.push(change),
                     Err(error) if matches!(error.kind(), ErrorKind::Usage | ErrorKind::Invalid) => {
@@ -180,6 +180,21 @@ impl Engine {
     }
 }
 
+impl Shared {
+    /// Items as an operator must see them: after a restore, even a pending one may have been paid.
+    pub(super) async fn open_for_change(&self, items: Vec<Item>) -> Result<Vec<Change>> {
+        let mut changes: Vec<Change> = items.into_iter().map(Change::new).collect();
+        for same in changes.chunk_by_mut(|a, b| a.item.destination == b.item.destination) {
+            let Ok(outlet) = self.checked.outlet(&same[0].item.destination) else { continue };
+            let restored_at = read!(self, |tx| tx.destination_orders(&outlet.name).await)?.restored_at;
+            for change in same {
+                change.item.delivery.distrust(&outlet.rules, restored_at, self.clock.now());
+            }
+        }
+        Ok(changes)
+    }
+}
+
 const CHANGED_MEANWHILE: &str = "it has changed meanwhile; look at it again";
 
 struct Operation<'a> {
@@ -192,9 +207,8 @@ struct Operation<'a> {
 
 impl Operation<'_> {
     /// Applies the command in memory, or says why it does not suit the item.
-    async fn decide(&mut self, item: Item) -> Result<Change> {
-        let (rules, now) = (&self.shared.checked.outlet(&item.destination)?.rules, self.shared.clock.now());
-        let mut change = Change::new(item);
+    async fn decide(&mut self, mut change: Change) -> Result<Change> {
+        let (rules, now) = (&self.shared.checked.outlet(&change.item.destination)?.rules, self.shared.clock.now());
         let delivery = &mut change.item.delivery;
         let mut rotate = false;
         match self.command {

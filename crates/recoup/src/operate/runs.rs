@@ -1,11 +1,11 @@
 //! Cancelling a run, and making tasks go again.
 
-use recoup_store::{Item, transact};
+use recoup_store::transact;
 
 use super::Order;
 use crate::{
     Engine, Error, ItemFilter, Result, Started, TaskState,
-    dispatch::{Also, Change},
+    dispatch::Also,
     engine::{Shared, read},
     run::Board,
 };
@@ -81,12 +81,14 @@ impl Shared {
             let items = read!(self, |tx| tx.items(&filter).await)?;
             let Some(last) = items.last() else { return Ok(()) };
             filter.after = Some(last.id);
-            let withdraw = |item: Item| {
-                let mut change = Change::new(item);
-                change.note(self.clock.now(), "cancel", "withdrawn", "its run was cancelled");
-                (change.item.withdraw && change.item.delivery.withdraw()).then_some(change)
-            };
-            self.commit_items(|| node.step(), items.into_iter().filter_map(withdraw).collect(), Also::Nothing).await?;
+            let mut changes = Vec::new();
+            for mut change in self.open_for_change(items).await? {
+                if change.item.withdraw && change.item.delivery.withdraw() {
+                    change.note(self.clock.now(), "cancel", "withdrawn", "its run was cancelled");
+                    changes.push(change);
+                }
+            }
+            self.commit_items(|| node.step(), changes, Also::Nothing).await?;
         }
     }
 }

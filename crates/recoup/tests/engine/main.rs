@@ -1,0 +1,12 @@
+//! The engine through its public API, on SQLite and PostgreSQL.
+
+mod batch_model;
+mod batches;
+mod items;
+mod limits;
+mod operators;
+mod outbox;
+mod provider;
+mod runs;
+mod sinks;
+mod world;

@@ -1,0 +1,80 @@
+//! `cargo xtask bench`: times the built binary with full durability, and checks that the work was done.
+
+mod load;
+mod payments;
+mod report;
+mod settlement;
+mod site;
+
+use std::process::ExitCode;
+
+use clap::{Parser, ValueEnum};
+use site::{Servers, Store};
+
+type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask bench")]
+struct Options {
+    /// What to time. By default everything.
+    workloads: Vec<Workload>,
+    /// One store alone.
+    #[arg(long)]
+    store: Option<Store>,
+    /// Rows of input, in place of each workload's own number.
+    #[arg(long)]
+    rows: Option<u64>,
+    /// How often to repeat each measurement.
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
+    runs: u32,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Workload {
+    /// The example settlement: 1,000,000 invoices, 20,000 suppliers.
+    Settlement,
+    /// 30,000 payments to a bank with 20 ms of latency, 64 at once.
+    Payments,
+    /// 1,000,000 rows into a table, beside the database's own bulk load.
+    Load,
+    /// The same with every 100th row a duplicate.
+    LoadDuplicates,
+}
+
+fn main() -> ExitCode {
+    if let Err(error) = run(&Options::parse()) {
+        eprintln!("error: {error}");
+        return ExitCode::FAILURE;
+    }
+    ExitCode::SUCCESS
+}
+
+fn run(options: &Options) -> Result {
+    let servers = Servers::default();
+    let workloads = if options.workloads.is_empty() { Workload::value_variants() } else { &options.workloads };
+    let rows = |default| options.rows.unwrap_or(default);
+    for workload in workloads {
+        for store in Store::value_variants().iter().filter(|store| options.store.is_none_or(|only| only == **store)) {
+            let measure = |_| {
+                let site = || servers.site(*store);
+                match workload {
+                    Workload::Settlement => settlement::measure(&site()?, rows(1_000_000)),
+                    Workload::Payments => payments::measure(&site()?, rows(30_000)),
+                    Workload::Load => load::beside_bare(&site()?, &site()?, rows(1_000_000)),
+                    Workload::LoadDuplicates => load::with_duplicates(&site()?, rows(1_000_000)),
+                }
+            };
+            let runs = (0..options.runs).map(measure).collect::<Result<Vec<_>>>()?;
+            report::print(&format!("{} on {}", name(workload), name(store)), &runs);
+        }
+    }
+    Ok(())
+}
+
+fn name(choice: &impl ValueEnum) -> String {
+    choice.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
+}
+
+fn ensure_equal<T: PartialEq + std::fmt::Debug>(what: &str, found: T, expected: T) -> Result {
+    if found == expected { Ok(()) } else { Err(format!("{what}: found {found:?}, expected {expected:?}").into()) }
+}

@@ -1,0 +1,124 @@
+//! A fresh folder and database for one measurement, and running the binary there.
+
+use std::{
+    cell::OnceCell,
+    fs::{self, File},
+    io::{BufWriter, Write},
+    path::PathBuf,
+    process::{Command, Stdio},
+    sync::atomic::{AtomicBool, Ordering},
+    thread,
+    time::{Duration, Instant},
+};
+
+use clap::ValueEnum;
+use tempfile::TempDir;
+use testbed::Postgres;
+
+use crate::Result;
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Store {
+    Sqlite,
+    Postgres,
+}
+
+#[derive(Default)]
+pub(crate) struct Servers(OnceCell<Postgres>);
+
+pub(crate) struct Site {
+    folder: TempDir,
+    url: String,
+    /// Set on PostgreSQL.
+    psql: Option<PathBuf>,
+}
+
+pub(crate) struct Cost {
+    pub seconds: f64,
+    pub peak_megabytes: f64,
+}
+
+impl Servers {
+    pub(crate) fn site(&self, store: Store) -> Result<Site> {
+        let folder = tempfile::tempdir()?;
+        if store == Store::Sqlite {
+            return Ok(Site { folder, url: "sqlite:store.db".to_owned(), psql: None });
+        }
+        let server = self.0.get_or_init(|| Postgres::start_with(&[("shared_buffers", "1GB"), ("max_wal_size", "4GB")]));
+        Ok(Site { folder, url: server.new_database(), psql: Some(server.bin("psql")) })
+    }
+}
+
+impl Site {
+    pub(crate) fn is_postgres(&self) -> bool {
+        self.psql.is_some()
+    }
+
+    pub(crate) fn write(&self, name: &str, lines: impl IntoIterator<Item = impl AsRef<str>>) -> Result {
+        let mut file = BufWriter::new(File::create(self.folder.path().join(name))?);
+        lines.into_iter().try_for_each(|line| writeln!(file, "{}", line.as_ref()))?;
+        Ok(file.into_inner()?.sync_all()?)
+    }
+
+    pub(crate) fn sqlite(&self) -> Result<rusqlite::Connection> {
+        Ok(rusqlite::Connection::open(self.folder.path().join("store.db"))?)
+    }
+
+    /// Runs one statement, and gives the number that it selects, if any.
+    pub(crate) fn sql(&self, sql: &str) -> Result<Option<i64>> {
+        let Some(psql) = &self.psql else {
+            let connection = self.sqlite()?;
+            return Ok(connection.prepare(sql)?.query_map([], |row| row.get(0))?.next().transpose()?);
+        };
+        let output =
+            Command::new(psql).args(["-XqAt", "-d", &self.url, "-c", sql]).current_dir(&self.folder).output()?;
+        if !output.status.success() {
+            return Err(String::from_utf8_lossy(&output.stderr).into());
+        }
+        Ok(String::from_utf8(output.stdout)?.trim().parse().ok())
+    }
+
+    /// Leaves no earlier work for the measurement to pay for.
+    pub(crate) fn settle(&self) -> Result {
+        if self.is_postgres() { self.sql("checkpoint").map(drop) } else { Ok(()) }
+    }
+
+    /// Runs the binary that was built beside this one, from its start to its exit.
+    pub(crate) fn recoup(&self, args: &[&str], bank_url: &str) -> Result<Cost> {
+        self.settle()?;
+        let errors = self.folder.path().join("stderr");
+        let mut command = Command::new(std::env::current_exe()?.with_file_name("recoup"));
+        command.args(args).current_dir(&self.folder).env("DATABASE_URL", &self.url).env("BANK_URL", bank_url);
+        let began = Instant::now();
+        let mut child = command.stdout(Stdio::null()).stderr(File::create(&errors)?).spawn()?;
+        let (pid, ended) = (child.id(), AtomicBool::new(false));
+        let (status, seconds, peak) = thread::scope(|scope| {
+            let watcher = scope.spawn(|| {
+                let mut peak = 0.0;
+                while !ended.load(Ordering::Relaxed) {
+                    peak = peak_megabytes(pid).unwrap_or(peak);
+                    thread::sleep(Duration::from_millis(10));
+                }
+                peak
+            });
+            let (status, seconds) = (child.wait(), began.elapsed().as_secs_f64());
+            ended.store(true, Ordering::Relaxed);
+            (status, seconds, watcher.join())
+        });
+        if !status?.success() {
+            return Err(format!("recoup {}: {}", args.join(" "), fs::read_to_string(errors)?).into());
+        }
+        Ok(Cost { seconds, peak_megabytes: peak.map_err(|_| "the memory watcher failed")? })
+    }
+
+    pub(crate) fn count_lines(&self, name: &str) -> Result<usize> {
+        Ok(fs::read_to_string(self.folder.path().join(name))?.lines().count())
+    }
+}
+
+/// The most memory that the process has had resident so far, as Linux tells it.
+fn peak_megabytes(pid: u32) -> Option<f64> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    let kibibytes: f64 = status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse().ok()?;
+    Some(kibibytes * 1024.0 / 1e6)
+}
