@@ -25,12 +25,12 @@ mod retry;
 mod sql;
 mod yaml;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 pub use error::ConfigError;
 use recoup::Project;
 
-use crate::yaml::{Env, Reader};
+use crate::yaml::Reader;
 
 type Result<T> = std::result::Result<T, ConfigError>;
 
@@ -49,7 +49,7 @@ pub fn load(path: &Path) -> Result<Project> {
 pub fn load_with(path: &Path, env: &dyn Fn(&str) -> Option<String>) -> Result<Project> {
     let base = folder_of(path)?;
     let root = include::read_all(path)?.expand(&["store", "databases", "destinations"], env)?;
-    project::whole(&root).map(|project| project.base(base)).and_then(|project| project::checked(project, &root))
+    project::checked(project::whole(&root)?.base(base), &root)
 }
 
 /// Loads `store` and `lease` alone, for a command that only looks at the store and so needs no other secret.
@@ -58,15 +58,15 @@ pub fn load_with(path: &Path, env: &dyn Fn(&str) -> Option<String>) -> Result<Pr
 /// If the file is not YAML, has an unknown top-level key, or has a mistake in one of the two.
 pub fn load_store_only(path: &Path) -> Result<Project> {
     let base = folder_of(path)?;
-    let root = Reader::default().read(path)?.expand(&["store"], &process_variable as Env<'_>)?;
-    project::store_only(&root).map(|project| project.base(base)).and_then(|project| project::checked(project, &root))
+    let root = Reader::default().read(path)?.expand(&["store"], &process_variable)?;
+    project::checked(project::store_only(&root)?.base(base), &root)
 }
 
 fn process_variable(name: &str) -> Option<String> {
     std::env::var(name).ok()
 }
 
-fn folder_of(path: &Path) -> Result<std::path::PathBuf> {
+fn folder_of(path: &Path) -> Result<PathBuf> {
     let mut folder = std::path::absolute(path).map_err(|error| ConfigError::unreadable(path, error))?;
     folder.pop();
     Ok(folder)

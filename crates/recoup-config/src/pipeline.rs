@@ -51,9 +51,13 @@ fn task(node: &Node, policies: &Policies) -> Result<Task> {
 }
 
 fn command(fields: &mut Fields<'_>) -> Result<Command> {
-    let mut command = Command::new(fields.need("run", Node::text)?);
+    let mut command = Command::new(fields.need("run", script)?);
     fields.set("env", &mut command.env, |all| all.named(Node::text_template))?;
     Ok(command)
+}
+
+fn script(node: &Node) -> Result<String> {
+    Some(node.text()?).filter(|script| !script.trim().is_empty()).ok_or_else(|| node.error("the command is empty"))
 }
 
 fn noop(node: &Node) -> Result<Action> {

@@ -28,15 +28,19 @@ pub(crate) fn split_line(source: &str, number: usize) -> (&str, &str) {
 /// `message` without `secrets`, even where it quotes them in part or in another case.
 pub(crate) fn message(message: &str, secrets: &[&str]) -> String {
     let reveals = |quote: &str, secret: &str| {
-        let (quote, secret) = (quote.trim_matches('…').to_lowercase(), secret.trim().to_lowercase());
-        let start: String = secret.chars().take(DISTINCTIVE).collect();
-        !quote.is_empty() && !secret.is_empty() && (secret.contains(&quote) || quote.contains(&start))
+        let (quote, secret) = (quote.to_lowercase(), secret.trim().to_lowercase());
+        // A quote that is cut short may hold only the start of the secret.
+        let telling: String = secret.chars().take(if quote.contains('…') { DISTINCTIVE } else { usize::MAX }).collect();
+        let is_advice = quote.is_empty() || quote.ends_with("://");
+        !is_advice && !secret.is_empty() && (secret.contains(quote.trim_matches('…')) || quote.contains(&telling))
     };
     let hide = |(at, part): (usize, &str)| match at % 2 {
         1 if secrets.iter().any(|secret| reveals(part, secret)) => HIDDEN.to_owned(),
         1 => secret_start(part).map_or_else(|| part.to_owned(), |start| [&part[..start], HIDDEN].concat()),
         _ => part.to_owned(),
     };
+    let message =
+        secrets.iter().find_map(|secret| message.strip_suffix(secret)?.strip_suffix(", not ")).unwrap_or(message);
     let long = secrets.iter().filter(|secret| secret.len() >= DISTINCTIVE);
     let message = long.fold(message.to_owned(), |message, secret| message.replace(secret, HIDDEN));
     message.split('`').enumerate().map(hide).collect::<Vec<_>>().join("`")

@@ -7,8 +7,10 @@ use recoup::Template;
 use super::{Kind, Node, Scalar};
 use crate::Result;
 
+const MOST_VARIABLES: usize = 100;
+
 /// Gives the value of a variable.
-pub(crate) type Env<'a> = &'a dyn Fn(&str) -> Option<String>;
+type Env<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 /// Where a variable's value is in a scalar's text.
 pub(super) struct Variable {
@@ -45,12 +47,7 @@ impl Node {
         for Variable { name, range } in &scalar.variables {
             let before = &scalar.text[end..range.start];
             written.push_str(before);
-            // Where the text so far could not go on with plain words, the variable is inside a tag.
-            if written.ends_with('{')
-                || [("{{", "}}"), ("{%", "%}"), ("{#", "#}")]
-                    .iter()
-                    .any(|(open, close)| written.rfind(open) > written.rfind(close))
-            {
+            if ends_inside_tag(&written) {
                 return Err(self.error(format!("`${{{name}}}` is text, so it cannot be inside a template's braces")));
             }
             written.push_str(&format!("${{{name}}}"));
@@ -61,6 +58,11 @@ impl Node {
         Template::parse(&(written + &scalar.text[end..])).map_err(|error| self.locate(&error))?;
         Ok(source + &scalar.text[end..])
     }
+}
+
+fn ends_inside_tag(template: &str) -> bool {
+    let is_open = |(open, close)| template.rfind(open) > template.rfind(close);
+    template.ends_with('{') || [("{{", "}}"), ("{%", "%}"), ("{#", "#}")].into_iter().any(is_open)
 }
 
 /// A template's source that gives `text`, whatever follows it.
@@ -84,6 +86,9 @@ fn expand(written: &str, env: Env<'_>) -> std::result::Result<Scalar, String> {
         let (name, default) = inside.split_once(":-").map_or((inside, None), |(name, default)| (name, Some(default)));
         if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
             return Err(malformed());
+        }
+        if variables.len() == MOST_VARIABLES {
+            return Err(format!("the value is past the limit of {MOST_VARIABLES} variables"));
         }
         // As in a shell, the default also stands in for an empty value.
         let value = env(name).filter(|value| !value.is_empty() || default.is_none()).or(default.map(str::to_owned));

@@ -89,7 +89,18 @@ impl Fields<'_> {
     }
 
     fn unknown_key(&self) -> Option<ConfigError> {
-        self.unknown().next().map(|(key, value)| value.key_error(unknown_name("key", key, &self.known)))
+        let (key, value) = self.unknown().next()?;
+        // The rest of a value is not quoted here, since the value may be a password.
+        let is_rest_of_value = value.is_null() && self.is_on_line_of_earlier_key(key, value);
+        Some(value.key_error(match is_rest_of_value {
+            true => "this is read as a key with no value; inside `{ }`, text with a comma needs quotes".to_owned(),
+            false => unknown_name("key", key, &self.known),
+        }))
+    }
+
+    fn is_on_line_of_earlier_key(&self, key: &str, value: &Node) -> bool {
+        let earlier = self.entries.get_index_of(key).and_then(|at| self.entries.get_index(at.checked_sub(1)?));
+        earlier.is_some_and(|(_, earlier)| earlier.place.line == value.place.line)
     }
 
     /// A key that is missing may be there under a slip, which is then the better error.

@@ -80,7 +80,10 @@ impl Node {
     /// A list, for which one value may stand.
     pub(crate) fn list<T>(&self, mut read: impl FnMut(&Self) -> Result<T>) -> Result<Vec<T>> {
         match &self.kind {
-            Kind::List(items) => items.iter().map(read).collect(),
+            Kind::List(items) => match items.windows(2).find(|pair| pair[0].is_cut_off_before(&pair[1])) {
+                Some(pair) => Err(pair[0].error("inside `[ ]`, text with a comma needs quotes")),
+                None => items.iter().map(read).collect(),
+            },
             _ => Ok(vec![read(self)?]),
         }
     }
@@ -146,6 +149,12 @@ impl Node {
             return date.map_err(|_| self.error("there is no such date; put it in quotes if it is text"));
         }
         Ok(as_bool(text).map(Value::Bool))
+    }
+
+    /// Whether YAML has split one value at a comma, as it does in `[create table t (a, b)]`.
+    fn is_cut_off_before(&self, next: &Self) -> bool {
+        let is_open = |text: &str| text.matches('(').count() > text.matches(')').count();
+        self.place.line == next.place.line && matches!(&self.kind, Kind::Scalar(it) if it.bare && is_open(&it.text))
     }
 
     fn wrong_type(&self, expected: &str) -> ConfigError {

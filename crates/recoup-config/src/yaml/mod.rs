@@ -9,13 +9,14 @@ mod parse;
 
 use std::{fmt, path::PathBuf, rc::Rc};
 
-pub(crate) use expand::Env;
 use expand::Variable;
 pub(crate) use fields::Fields;
 use indexmap::IndexMap;
 pub(crate) use parse::Reader;
 
 use crate::{ConfigError, redact};
+
+const UNEXPANDED: &str = " (variables expand only under `store`, `databases` and `destinations`)";
 
 /// One file.
 pub(crate) struct Source {
@@ -62,10 +63,11 @@ struct Scalar {
 impl Node {
     /// A mistake in this value.
     pub(crate) fn error(&self, message: impl fmt::Display) -> ConfigError {
-        match &self.key {
-            Some((key, _)) => ConfigError::at(&self.place, format!("{key}: {message}")),
-            None => ConfigError::at(&self.place, message),
-        }
+        let key = self.key.as_ref().map(|(key, _)| format!("{key}: ")).unwrap_or_default();
+        let is_unexpanded = matches!(&self.kind, Kind::Scalar(it) if it.bare && it.text.starts_with("${"));
+        let message = message.to_string();
+        let hint = if is_unexpanded && !message.contains("variable") { UNEXPANDED } else { "" };
+        ConfigError::at(&self.place, format!("{key}{message}{hint}"))
     }
 
     /// A mistake in the key that this value stands under.

@@ -142,6 +142,8 @@ impl<'a> Builder<'a> {
             format!("; {QUOTE_TEMPLATES}")
         } else if unquoted("${") && line.split("${").next().is_some_and(|before| before.contains(['{', '['])) {
             "; inside `{ }` or `[ ]`, put a variable in quotes: \"${NAME}\"".to_owned()
+        } else if line.chars().nth(place.column) == Some('*') {
+            "; YAML reads a leading `*` as an alias, so put a pattern in quotes".to_owned()
         } else {
             String::new()
         };
