@@ -249,7 +249,7 @@ impl Engine {
             ));
         }
         for name in shared.paused().await? {
-            notes.push(format!("`{name}` is paused. `recoup resume --destination {name}` lets it go on."));
+            notes.push(format!("`{name}` is paused. `recoup resume --destination {name} --why REASON` lets it go on."));
         }
         for name in read!(shared, |tx| tx.busy_destinations().await)? {
             if !shared.checked.outlets.contains_key(&name) {
