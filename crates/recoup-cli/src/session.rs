@@ -30,11 +30,13 @@ impl Session {
     }
 
     pub(crate) fn project(&self) -> Result<Project> {
+        self.ensure_configured()?;
         Ok(recoup_config::load(self.config_path())?)
     }
 
     /// As [`Session::project`], for a command that sends nothing and so needs no destination's secrets.
     pub(crate) fn project_for_reading(&mut self) -> Result<Project> {
+        self.ensure_configured()?;
         match recoup_config::load(self.config_path()) {
             Err(error) if error.is_unset_variable() => {
                 self.store_only = Some(error.message().to_owned());
@@ -42,6 +44,14 @@ impl Session {
             }
             loaded => Ok(loaded?),
         }
+    }
+
+    fn ensure_configured(&self) -> Result<()> {
+        if self.config.is_none() && matches!(self.config_path().try_exists(), Ok(false)) {
+            let remedy = "name a configuration with -c FILE, or start one with `recoup init`";
+            return Err(Failure::usage(format!("there is no {DEFAULT_CONFIG} in this folder; {remedy}")));
+        }
+        Ok(())
     }
 
     /// Connects, and creates the store if there is none. [`Session::close`] closes the engine.

@@ -129,7 +129,8 @@ pub(crate) struct List {
 #[derive(Args, Default, PartialEq)]
 pub(crate) struct Filter {
     /// In any of these states
-    #[arg(long, help_heading = "Filter", value_delimiter = ',', value_parser = one_of(ItemState::ALL, ItemState::as_str))]
+    #[arg(long, help_heading = "Filter", value_delimiter = ',')]
+    #[arg(value_parser = one_of(ItemState::ALL, ItemState::as_str))]
     pub state: Vec<ItemState>,
     /// Critical for this cause
     #[arg(long, help_heading = "Filter", value_parser = one_of(Cause::ALL, Cause::as_str))]

@@ -138,7 +138,7 @@ Examples:
     Skips(Skips),
     /// List items, such as payments, and decide those that need a person
     #[command(after_help = items::EXAMPLES)]
-    Items(items::Items),
+    Items(Box<items::Items>),
     /// Count the events that are not delivered
     #[command(after_help = "Examples:\n  recoup events\n  recoup events retry --why 'the receiver is mended'")]
     Events {

@@ -132,7 +132,9 @@ pub(super) async fn incidents(session: &mut Session, all: bool, limit: usize) ->
         Some(engine) => engine.incidents(all, limit + 1).await?,
         None => Vec::new(),
     };
-    incidents.iter_mut().for_each(|incident| incident.summary = session.with_config(&incident.summary));
+    if !session.out.is_json() {
+        incidents.iter_mut().for_each(|incident| incident.summary = session.with_config(&incident.summary));
+    }
     Listing::newest(&mut session.out, &incidents, limit);
     Ok(Exit::Success)
 }

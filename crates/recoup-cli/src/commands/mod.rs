@@ -35,7 +35,7 @@ pub(crate) async fn dispatch(command: Command, session: &mut Session) -> Result 
         Command::Show { run } => run::show(session, &run).await,
         Command::Logs { run, task } => lists::logs(session, &run, task.as_deref()).await,
         Command::Skips(args) => lists::skips(session, args).await,
-        Command::Items(args) => items::dispatch(session, args).await,
+        Command::Items(args) => items::dispatch(session, *args).await,
         Command::Events { command: None } => lists::events(session).await,
         Command::Events { command: Some(Events::Retry(reason)) } => orders::retry_events(session, &reason.why).await,
         Command::Incidents { all, newest, command: None } => {

@@ -12,7 +12,7 @@ use std::{
     io::{self, BufWriter, IsTerminal, Stdout, Write},
 };
 
-use console::Style;
+use console::{Style, strip_ansi_codes};
 pub(crate) use list::{Listed, Listing, PAGE};
 pub(crate) use log::{say, say_error, say_warning, show_library_messages};
 use serde::Serialize;
@@ -130,7 +130,7 @@ fn printable(text: &str) -> Cow<'_, str> {
     let steers = |c: char| {
         (c.is_control() && c != '\n' && c != '\t') || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
     };
-    if text.contains(steers) { text.replace(steers, "").into() } else { text.into() }
+    if text.contains(steers) { strip_ansi_codes(text).replace(steers, "").into() } else { text.into() }
 }
 
 fn one_line(text: &str) -> String {

@@ -91,7 +91,8 @@ fn a_lookup_settles_what_lookups_had_given_up_on() {
     world.bank.set_behaviour(blind.script("Acme", [Fault::ErrorAfterPaying]));
     world.exits(3, RUN);
     world.bank.set_behaviour(Behaviour::default());
-    let looked_up = world.exits(0, "items lookup --cause unknown --why 'lookups work again'");
+    let shown = world.exits(0, &format!("items show {}", world.item("Acme")["id"]));
+    let looked_up = world.exits(0, shown.suggestions()[0]);
     world.exits(0, looked_up.prints("now delivered: 1 item").suggestions()[0]);
     assert_eq!((world.paid(), world.payouts()), (owed(), owed()));
 }

@@ -82,7 +82,7 @@ fn tables_align_korean_and_carry_no_control_characters() {
         after_the_time,
         [
             "operator  command  on                why",
-            "bob       pause    destination bank  [2Jsecond line",
+            "bob       pause    destination bank  second line",
             "김재무    pause    destination bank  first"
         ]
     );

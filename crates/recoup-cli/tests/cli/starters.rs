@@ -54,6 +54,7 @@ fn the_demo_ignores_the_environment_and_earlier_demos() {
 #[test]
 fn the_starter_project_runs_and_pays_once() {
     let home = tempfile::tempdir().unwrap();
+    exits(home.path(), 2, "check").says("start one with `recoup init`");
     let init = exits(home.path(), 0, "init 'my payouts'");
     let (folder, commands) = (home.path().join("my payouts"), init.prints("cd 'my payouts'").suggestions());
     assert_eq!(exits(&folder, 0, commands[0]).stderr, "");

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     exit::{Exit, Failure, Result},
-    output::{Out, Table, Tone, say, summary},
+    output::{Cell, Out, Table, Tone, say, summary},
     session::{DEFAULT_CONFIG, Session},
     stop,
 };
@@ -116,10 +116,7 @@ fn what_next(out: &mut Out, folder: &Path, item: i64) {
         ("demo --bank".to_owned(), "in another terminal, and then:"),
         ("run settlement --param file=more-invoices.csv".to_owned(), "pays only the new invoices"),
     ] {
-        table.row([
-            crate::output::Cell::from(format!("  recoup {command}")).toned(Tone::Command),
-            format!("# {what}").into(),
-        ]);
+        table.row([Cell::from(format!("  recoup {command}")).toned(Tone::Command), format!("# {what}").into()]);
     }
     table.print(out);
 }

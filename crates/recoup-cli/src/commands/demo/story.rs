@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::{
     exit::Result,
-    output::{Out, Table, Tone},
+    output::{Out, Table},
 };
 
 #[derive(Serialize)]
@@ -38,7 +38,7 @@ pub(super) fn print(out: &mut Out, troubles: &[Trouble]) {
     troubles.iter().for_each(|trouble| table.row([&format!("  {}", trouble.supplier), trouble.bank, &trouble.recoup]));
     out.line("");
     table.print(out);
-    out.toned(Tone::Plain, "Both 500s look the same. A plain retry would have paid one of them twice.");
+    out.line("Both 500s look the same. A plain retry would have paid one of them twice.");
 }
 
 fn deed(fault: Fault) -> &'static str {

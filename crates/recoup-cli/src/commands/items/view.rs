@@ -1,6 +1,6 @@
 //! Listing items, and showing one.
 
-use recoup::{Cause, ItemState, ItemSummary, Value, grouped};
+use recoup::{Cause, ItemState, ItemSummary, Target, Value, grouped};
 
 use crate::{
     args::items::List,
@@ -34,7 +34,8 @@ pub(super) async fn list(session: &mut Session, args: List) -> Result {
 }
 
 pub(super) async fn show(session: &mut Session, id: i64) -> Result {
-    let detail = session.read().await?.item(id).await?;
+    let engine = session.read().await?;
+    let detail = engine.item(id).await?;
     let (item, out) = (&detail.item, &mut session.out);
     if out.is_json() {
         out.json(&detail);
@@ -71,7 +72,10 @@ pub(super) async fn show(session: &mut Session, id: i64) -> Result {
     }
     if item.state == ItemState::Critical {
         out.line("");
-        for (reason, command) in choices(item) {
+        let target = engine.project().destinations.get(&item.destination).map(|destination| &destination.target);
+        let can_ask = item.in_doubt && matches!(target, Some(Target::Http(http)) if http.lookup.is_some());
+        for (reason, command) in can_ask.then_some(&("To look it up again:", "lookup")).into_iter().chain(choices(item))
+        {
             session.suggest(reason, &format!("items {command} {id} --version {} --why REASON", item.version));
         }
     }
