@@ -18,6 +18,10 @@ use crate::{
     session::Session,
 };
 
+/// Rows are allocated on one thread and freed on another, which the system's allocator does slowly and wastefully.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,

@@ -47,6 +47,7 @@ struct Open {
     probe_at: Timestamp,
     wait: Duration,
     last_failure: Timestamp,
+    untried_next: bool,
 }
 
 impl Breaker {
@@ -70,6 +71,18 @@ impl Breaker {
         self.open.is_some_and(|open| open.last_failure >= after(open.since, self.rules.page_after))
     }
 
+    /// Whether the next probe should be a delivery that has never failed.
+    ///
+    /// Every other one is, so that a few which always fail cannot pass for an outage and hold up the rest.
+    pub fn wants_untried(&self) -> bool {
+        self.open.is_some_and(|open| open.untried_next)
+    }
+
+    /// Forgets all failures, once nothing is left that they were about.
+    pub fn reset(&mut self) {
+        *self = Self::new(self.rules);
+    }
+
     /// Records that the destination answered properly, if only to refuse.
     pub fn answered(&mut self, call: Call) {
         self.streak.retain(|(_, failed)| call == Call::Lookup && *failed == Call::Send);
@@ -86,6 +99,7 @@ impl Breaker {
             if now >= open.probe_at {
                 open.wait = (open.wait * 2).min(LONGEST_PROBE);
                 open.probe_at = after(now, open.wait);
+                open.untried_next = !open.untried_next;
             }
             if call == Call::Send && self.streak.iter().all(|(_, failed)| *failed == Call::Lookup) {
                 self.streak.push((key, call));
@@ -98,7 +112,7 @@ impl Breaker {
         self.streak.push((key, call));
         if self.streak.len() >= self.rules.failures as usize {
             let probe_at = after(now, FIRST_PROBE);
-            self.open = Some(Open { since: now, probe_at, wait: FIRST_PROBE, last_failure: now });
+            self.open = Some(Open { since: now, probe_at, wait: FIRST_PROBE, last_failure: now, untried_next: true });
         }
     }
 }

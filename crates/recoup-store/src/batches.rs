@@ -82,7 +82,8 @@ impl Tx {
         for sql in [
             "update recoup_checkpoint set generation = generation + 1, chunks = 0, progress = null",
             "delete from recoup_skip",
-            "delete from recoup_staged_item",
+            // Their rows may be in a table by now, and come back as duplicates that are still unpaid.
+            "update recoup_staged_item set row_number = 0",
         ] {
             self.execute(&format!("{sql} where run_id = $1 and task = $2"), &args![id.run, id.task]).await?;
         }

@@ -49,7 +49,7 @@ macro_rules! operations {
 }
 
 const READS: &[(&str, Operation)] = operations![tx:
-    tx.due_items("bank", 10, NOW),
+    tx.due_items("bank", 10, false, NOW),
     tx.next_item_due("bank", true),
     tx.begun_items("bank"),
     tx.has_critical_items("bank"),
@@ -107,7 +107,7 @@ async fn release(tx: &mut Tx) -> Result<()> {
 async fn settle_items(tx: &mut Tx) -> Result<()> {
     tx.add_items("bank", &[0, 1].map(|n| (NewItem { key: n.to_string(), ..new_items()[0].clone() }, None)), NOW)
         .await?;
-    let (mut items, _) = tx.due_items("bank", 10, NOW).await?;
+    let (mut items, _) = tx.due_items("bank", 10, false, NOW).await?;
     items[0].delivery.state = State::Discarded;
     tx.save_items(&items.iter().collect::<Vec<_>>()).await.map(drop)
 }

@@ -56,6 +56,8 @@ pub struct Event {
     pub failures: u32,
     /// Whether it has failed before, and so holds back its key.
     pub blocking: bool,
+    /// False if some bytes were no text, and have been replaced. No handler is given such an event.
+    pub is_utf8: bool,
 }
 
 /// What became of an attempt to publish.
@@ -228,13 +230,15 @@ impl Tx {
 }
 
 fn read_event(row: &Record) -> Result<Event> {
+    let ([topic, key, payload, headers], is_utf8) = row.foreign_texts([2, 3, 4, 5])?;
     Ok(Event {
         row: row.int(0)?,
         id: row.text(1)?,
-        topic: row.text(2)?,
-        key: row.maybe_text(3)?,
-        payload: row.text(4)?,
-        headers: row.maybe_text(5)?,
+        topic: topic.unwrap_or_default(),
+        key,
+        payload: payload.unwrap_or_default(),
+        headers,
+        is_utf8,
         failures: row.int(6)?,
         blocking: row.text(7)? != "init",
     })

@@ -21,6 +21,9 @@ struct Options {
     /// One store alone.
     #[arg(long)]
     store: Option<Store>,
+    /// A PostgreSQL server to create databases on, in place of a throwaway one. They are left there.
+    #[arg(long, value_name = "URL")]
+    postgres: Option<String>,
     /// Rows of input, in place of each workload's own number.
     #[arg(long)]
     rows: Option<u64>,
@@ -50,7 +53,7 @@ fn main() -> ExitCode {
 }
 
 fn run(options: &Options) -> Result {
-    let servers = Servers::default();
+    let servers = Servers::new(options.postgres.clone());
     let workloads = if options.workloads.is_empty() { Workload::value_variants() } else { &options.workloads };
     let rows = |default| options.rows.unwrap_or(default);
     for workload in workloads {

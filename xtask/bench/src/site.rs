@@ -23,8 +23,10 @@ pub(crate) enum Store {
     Postgres,
 }
 
-#[derive(Default)]
-pub(crate) struct Servers(OnceCell<Postgres>);
+pub(crate) struct Servers {
+    given: Option<String>,
+    throwaway: OnceCell<Postgres>,
+}
 
 pub(crate) struct Site {
     folder: TempDir,
@@ -39,12 +41,26 @@ pub(crate) struct Cost {
 }
 
 impl Servers {
+    pub(crate) fn new(given: Option<String>) -> Self {
+        Self { given, throwaway: OnceCell::new() }
+    }
+
     pub(crate) fn site(&self, store: Store) -> Result<Site> {
         let folder = tempfile::tempdir()?;
         if store == Store::Sqlite {
             return Ok(Site { folder, url: "sqlite:store.db".to_owned(), psql: None });
         }
-        let server = self.0.get_or_init(|| Postgres::start_with(&[("shared_buffers", "1GB"), ("max_wal_size", "4GB")]));
+        if let Some(url) = &self.given {
+            let site = Site { folder, url: url.clone(), psql: Some(testbed::find_postgres()?.join("psql")) };
+            let name = format!("recoup_bench_{:08x}", fastrand::u32(..));
+            site.sql(&format!("create database {name}"))?;
+            return Ok(Site {
+                url: format!("{url}{}dbname={name}", if url.contains('?') { '&' } else { '?' }),
+                ..site
+            });
+        }
+        let server =
+            self.throwaway.get_or_init(|| Postgres::start_with(&[("shared_buffers", "1GB"), ("max_wal_size", "4GB")]));
         Ok(Site { folder, url: server.new_database(), psql: Some(server.bin("psql")) })
     }
 }

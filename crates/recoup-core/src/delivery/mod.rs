@@ -93,6 +93,15 @@ pub enum Outcome {
     Refused,
     /// It may have been applied.
     Unknown,
+    /// The same, and the provider asked for this wait before any repeat.
+    UnknownAndBusy(Duration),
+}
+
+impl Outcome {
+    /// Whether it may or may not have been applied.
+    pub fn is_unknown(self) -> bool {
+        matches!(self, Self::Unknown | Self::UnknownAndBusy(_))
+    }
 }
 
 named_enum! {
@@ -208,6 +217,8 @@ struct Doubt {
     /// The latest possible end of the last one.
     until: Timestamp,
     accepted: bool,
+    /// The provider's last word was that it is still working on it.
+    unsettled: bool,
     first_poll: Option<Timestamp>,
     polls: u32,
     next: Next,
@@ -284,9 +295,10 @@ impl Delivery {
             Outcome::Accepted | Outcome::Refused => Next::Refused,
             Outcome::NotApplied { retry_after } => self.fail(rules, retry_after, at),
             Outcome::Unknown => self.fail(rules, None, at),
+            Outcome::UnknownAndBusy(wait) => self.fail(rules, Some(wait), at),
         };
-        if matches!(outcome, Outcome::Accepted | Outcome::Unknown) && !rules.repeatable {
-            self.raise_doubt(at.now).accepted |= outcome == Outcome::Accepted;
+        if (outcome == Outcome::Accepted || outcome.is_unknown()) && !rules.repeatable {
+            self.raise_doubt(at.now).heard(outcome == Outcome::Accepted);
         }
         self.attempt = None;
         self.plan(rules, next, at.now);
@@ -318,7 +330,9 @@ impl Delivery {
         let (Some(doubt), Some(lookup)) = (&mut self.doubt, rules.lookup) else { return };
         let settled_at = after(doubt.until, lookup.after);
         let settled = began >= settled_at;
-        doubt.accepted |= finding == Finding::Accepted;
+        if finding != Finding::Unknown {
+            doubt.heard(finding == Finding::Accepted);
+        }
         match finding {
             Finding::Refused if settled => self.clear_doubt(rules, Next::Refused, began, now),
             // The provider took it on and now knows nothing of it. That is no evidence either way.
@@ -420,7 +434,11 @@ impl Delivery {
 
 impl Doubt {
     fn new(since: Option<Timestamp>, until: Timestamp, now: Timestamp) -> Self {
-        Self { since, until, accepted: false, first_poll: None, polls: 0, next: Next::SendAt(now) }
+        Self { since, until, accepted: false, unsettled: false, first_poll: None, polls: 0, next: Next::SendAt(now) }
+    }
+
+    fn heard(&mut self, accepted: bool) {
+        (self.accepted, self.unsettled) = (self.accepted || accepted, accepted);
     }
 
     fn state(&self) -> State {

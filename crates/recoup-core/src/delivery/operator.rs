@@ -94,8 +94,8 @@ impl Delivery {
         if !confirmed {
             return Err(Error::usage("it may have been applied; ask the provider, then add --confirm-not-applied"));
         }
-        if self.state == State::Accepted {
-            return Err(Error::usage("the provider has accepted it and may still settle it"));
+        if self.state == State::Accepted || doubt.unsettled {
+            return Err(Error::usage("the provider has accepted it and may still settle it; look it up again"));
         }
         let settled_at = after(doubt.until, rules.lookup.map(|lookup| lookup.after).unwrap_or_default());
         if now < settled_at {

@@ -42,6 +42,7 @@ fn first_outcomes() {
         (plain(), Outcome::Delivered, (State::Delivered, None, None)),
         (plain(), NOT_APPLIED, (State::RetryWaiting, Some(11), None)),
         (plain(), throttled, (State::RetryWaiting, Some(91), None)),
+        (idempotent(), Outcome::UnknownAndBusy(Duration::from_secs(30)), (State::RetryWaiting, Some(31), None)),
         (plain(), Outcome::Refused, (State::Critical, None, Some(Cause::Refused))),
         (plain(), Outcome::Unknown, (State::Critical, None, Some(Cause::Unknown))),
         (with_lookup(), Outcome::Unknown, (State::InDoubt, Some(2), None)),
@@ -176,4 +177,17 @@ fn after_a_restore_nothing_is_given_up_unasked() {
         assert!(delivery.discard(&rules, false, time(60)).is_err());
         delivery.discard(&rules, true, time(60)).unwrap();
     }
+}
+
+#[test]
+fn nobody_may_resend_what_the_provider_is_still_settling() {
+    let rules = with_lookup();
+    let mut delivery = after_one(&rules, Outcome::Accepted);
+    for second in [2, 200] {
+        delivery.looked_up(&rules, Finding::Accepted, time(second), time(second));
+    }
+    assert_eq!(delivery.state, State::Critical);
+    assert!(delivery.retry(&rules, true, time(201)).is_err());
+    delivery.looked_up(&rules, Finding::Absent, time(202), time(202));
+    delivery.retry(&rules, true, time(203)).unwrap();
 }

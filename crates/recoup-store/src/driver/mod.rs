@@ -31,6 +31,7 @@ pub(crate) enum Pool {
 pub struct Tx {
     pub(crate) connection: Connection,
     open: bool,
+    abandoned: bool,
 }
 
 pub(crate) enum Connection {
@@ -108,7 +109,7 @@ impl Database {
             Pool::Sqlite(pool) => pool.reader().await.map(Connection::Sqlite),
             Pool::Postgres(pool) => pool.reader().await.map(Connection::Postgres),
         };
-        Ok(Tx { connection: connection.map_err(|error| error.context(&self.name))?, open: false })
+        Ok(Tx { connection: connection.map_err(|error| error.context(&self.name))?, open: false, abandoned: false })
     }
 
     /// A read-only transaction in which every statement sees the same state.
@@ -122,7 +123,8 @@ impl Database {
                 (pool.acquire(Planner::Users).await.map(Connection::Postgres), &*pool.begin_snapshot)
             }
         };
-        let mut tx = Tx { connection: connection.map_err(|error| error.context(&self.name))?, open: true };
+        let mut tx =
+            Tx { connection: connection.map_err(|error| error.context(&self.name))?, open: true, abandoned: false };
         tx.script(begin).await?;
         Ok(tx)
     }
@@ -133,7 +135,8 @@ impl Database {
             Pool::Sqlite(pool) => (pool.writer().await.map(Connection::Sqlite), "begin immediate"),
             Pool::Postgres(pool) => (pool.acquire(Planner::Ours).await.map(Connection::Postgres), &*pool.begin),
         };
-        let mut tx = Tx { connection: connection.map_err(|error| error.context(&self.name))?, open: true };
+        let mut tx =
+            Tx { connection: connection.map_err(|error| error.context(&self.name))?, open: true, abandoned: false };
         let rows = tx.script(&format!("{begin}; {first}")).await?;
         Ok((tx, rows))
     }
@@ -161,7 +164,12 @@ impl Tx {
 
     /// Rolls back, and keeps the connection for the next transaction.
     pub async fn rollback(mut self) {
-        self.open = self.script("rollback").await.is_err();
+        self.open = self.abandoned || self.script("rollback").await.is_err();
+    }
+
+    /// Says that a statement was given up and may still be running, so that a rollback does not wait for it.
+    pub fn abandon(&mut self) {
+        self.abandoned = true;
     }
 
     /// Ends a [`Database::snapshot`], or gives back a connection from [`Database::read`].

@@ -57,17 +57,22 @@ pub(crate) const DIALECT: Dialect = Dialect {
 /// The casts that the server wants for the parameters of users' statements, by statement.
 pub(crate) type Casts = Arc<Mutex<HashMap<String, Arc<[String]>>>>;
 
+/// The tables that users' statements write, by name.
+pub(crate) type Tables = Arc<Mutex<HashMap<String, crate::Table>>>;
+
 #[derive(Clone)]
 pub(crate) struct Pool {
     pub connections: PgPool,
     pub begin: Arc<str>,
     pub begin_snapshot: Arc<str>,
     casts: Casts,
+    tables: Tables,
 }
 
 pub(crate) struct Connection {
     pub inner: PoolConnection<Postgres>,
     pub casts: Casts,
+    pub tables: Tables,
     /// `None` if it is not known.
     pub planner: Option<Planner>,
 }
@@ -132,12 +137,23 @@ impl Pool {
         let _ = first.close().await;
         let pool = PgPoolOptions::new().max_connections(connections).acquire_timeout(CONNECT_TIMEOUT);
         let connections = pool.test_before_acquire(false).connect_lazy_with(options);
-        Ok(Self { connections, begin: begin.into(), begin_snapshot: begin_snapshot.into(), casts: Casts::default() })
+        Ok(Self {
+            connections,
+            begin: begin.into(),
+            begin_snapshot: begin_snapshot.into(),
+            casts: Casts::default(),
+            tables: Tables::default(),
+        })
     }
 
     pub(super) async fn acquire(&self, planner: Planner) -> Result<Connection> {
         let inner = self.connections.acquire().await.map_err(super::translate)?;
-        Ok(Connection { inner, casts: Arc::clone(&self.casts), planner: Some(planner) })
+        Ok(Connection {
+            inner,
+            casts: Arc::clone(&self.casts),
+            tables: Arc::clone(&self.tables),
+            planner: Some(planner),
+        })
     }
 
     /// A connection in a read-only transaction, which carries our planner settings and ends when it is dropped.

@@ -42,6 +42,20 @@ impl Record {
         self.get(column)
     }
 
+    /// Columns that another program wrote, and whether all were UTF-8. SQLite stores any bytes as text.
+    pub(crate) fn foreign_texts<const N: usize>(&self, columns: [usize; N]) -> Result<([Option<String>; N], bool)> {
+        let (mut texts, mut is_utf8) = ([const { None }; N], true);
+        for (text, column) in texts.iter_mut().zip(columns) {
+            *text = self.get::<Option<Vec<u8>>>(column)?.map(|bytes| {
+                String::from_utf8(bytes).unwrap_or_else(|error| {
+                    is_utf8 = false;
+                    String::from_utf8_lossy(error.as_bytes()).into_owned()
+                })
+            });
+        }
+        Ok((texts, is_utf8))
+    }
+
     pub(crate) fn time(&self, column: usize) -> Result<Timestamp> {
         Timestamp::from_microsecond(self.int(column)?).map_err(unreadable)
     }

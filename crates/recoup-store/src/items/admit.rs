@@ -20,6 +20,8 @@ pub struct Submission {
     pub amount: Option<String>,
     /// The topic on which the submitter hears the outcome.
     pub outcome_topic: Option<String>,
+    /// False if some bytes were no text, and have been replaced.
+    pub is_utf8: bool,
 }
 
 impl Tx {
@@ -30,8 +32,9 @@ impl Tx {
             where id in (select id from recoup_submit where destination = $1 order by id limit $2)
             returning id, item_key, body, amount, outcome_topic";
         let read = |row: &Record| {
-            let (key, body) = (row.text(1)?, row.text(2)?);
-            Ok((row.int(0)?, Submission { key, body, amount: row.maybe_text(3)?, outcome_topic: row.maybe_text(4)? }))
+            let ([key, body, amount, outcome_topic], is_utf8) = row.foreign_texts([1, 2, 3, 4])?;
+            let (key, body) = (key.unwrap_or_default(), body.unwrap_or_default());
+            Ok((row.int(0)?, Submission { key, body, amount, outcome_topic, is_utf8 }))
         };
         let mut taken: Vec<(i64, _)> =
             self.query(sql, &args![destination, limit]).await?.iter().map(read).collect::<Result<_>>()?;
@@ -70,12 +73,19 @@ impl Tx {
         self.open_items_between(base + 1, base + count, now).await
     }
 
-    /// Records keys as paid elsewhere, and gives the ids of those that were new.
+    /// Records keys as paid elsewhere, and gives the ids of those that were new or withdrawn.
     pub async fn import_keys(&mut self, destination: &str, keys: &[String], now: Timestamp) -> Result<Vec<i64>> {
         let base = self.reserve_item_ids(keys.len() as i64).await?;
-        let rows = keys.iter().zip(base + 1..).map(|(key, id)| args![id, destination, key, now]);
+        let mut seen = std::collections::HashSet::new();
+        let rows = keys
+            .iter()
+            .filter(|key| seen.insert(*key))
+            .zip(base + 1..)
+            .map(|(key, id)| args![id, destination, key, now]);
         let sql = "insert into recoup_item (id, destination, item_key, created_at, idempotency_key, body, row_values, closed_as)
-            select *, '', 'null', '{}', 'resolved' from v where true on conflict do nothing returning id";
+            select *, '', 'null', '{}', 'resolved' from v where true
+            on conflict (item_key, destination) do update set closed_as = 'resolved' where recoup_item.closed_as = 'withdrawn'
+            returning id";
         let added = self.with_rows(&Rows::new("id, destination, item_key, created_at", rows), sql).await?;
         added.iter().map(|row| row.int(0)).collect()
     }

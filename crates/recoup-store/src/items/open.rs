@@ -50,20 +50,22 @@ impl Tx {
 
     /// Up to `limit` items that are due, longest overdue first, and the time of a restore if one is on record.
     ///
-    /// A paused destination has none.
+    /// A paused destination has none. With `untried`, only those that were never sent count.
     pub async fn due_items(
         &mut self,
         destination: &str,
         limit: usize,
+        untried: bool,
         now: Timestamp,
     ) -> Result<(Vec<Item>, Option<Timestamp>)> {
         let sql = format!(
             "select {}, (select restored_at from recoup_destination where name = $1)
-            from (select * from recoup_open_item where destination = $1 and due_at <= $2
+            from (select * from recoup_open_item where destination = $1 and due_at <= $2 {}
                 and not exists (select 1 from recoup_destination where name = $1 and paused = 1)
                 order by due_at, id limit $3) o
             cross join recoup_item i where i.id = o.id",
-            item_columns()
+            item_columns(),
+            if untried { "and state = 'pending'" } else { "" }
         );
         let rows = self.query(&sql, &args![destination, now, limit]).await?;
         let restored_at = rows.first().map(|row| row.maybe_time(ITEM_COLUMN_COUNT)).transpose()?.flatten();

@@ -1,6 +1,6 @@
 //! From a batch's rows to items: staged chunk by chunk, then released all at once.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use jiff::Timestamp;
 use recoup_core::{Error, Result};
@@ -21,6 +21,8 @@ pub enum KnownKey {
     Repeated,
     /// It is staged or released with another body.
     Conflicting,
+    /// The task staged it, with the same body, before it started again. It is released only if it is staged again.
+    Carried,
 }
 
 /// What the items released together have in common.
@@ -59,6 +61,8 @@ impl Tx {
             "select * from (select s.at,
                 (select t.digest from recoup_staged_item t
                     where t.run_id = s.run_id and t.task = s.task and t.item_key = s.item_key) as staged,
+                (select t.row_number from recoup_staged_item t
+                    where t.run_id = s.run_id and t.task = s.task and t.item_key = s.item_key) as number,
                 (select i.id from recoup_item i
                     where i.destination = s.destination and i.item_key = s.item_key and {DIFFERS}) as other
                 from v s) found where staged is not null or other is not null"
@@ -67,16 +71,20 @@ impl Tx {
             self.with_rows(&Rows::new("at, run_id, task, destination, item_key, digest, body", rows), &sql).await?;
         let judge = |row: &Record| {
             let at: usize = row.int(0)?;
-            let same =
-                row.maybe_int(2)?.is_none() && row.maybe_text(1)?.as_ref() == items.get(at).map(|item| &item.digest);
-            Ok((at, if same { KnownKey::Repeated } else { KnownKey::Conflicting }))
+            let same = row.maybe_text(1)?.as_ref() == items.get(at).map(|item| &item.digest);
+            Ok(match (row.maybe_int(3)?, row.maybe_int(2)?) {
+                (None, Some(0)) => same.then_some((at, KnownKey::Carried)),
+                (None, _) if same => Some((at, KnownKey::Repeated)),
+                _ => Some((at, KnownKey::Conflicting)),
+            })
         };
-        found.iter().map(judge).collect()
+        found.iter().map(judge).filter_map(Result::transpose).collect()
     }
 
     /// Stages items. A key that the task has staged before stays as it was.
     pub async fn stage_items(&mut self, id: TaskId<'_>, items: &[NewItem]) -> Result<()> {
-        let rows = items.iter().map(|item| {
+        let mut keys = HashSet::new();
+        let rows = items.iter().filter(|item| keys.insert(&item.key)).map(|item| {
             let amount = item.amount.map(|amount| amount.to_string());
             args![
                 id.run,
@@ -92,7 +100,11 @@ impl Tx {
         });
         let rows =
             Rows::new("run_id, task, item_key, row_number, digest, idempotency_key, body, row_values, amount", rows);
-        let sql = "insert into recoup_staged_item select * from v where true on conflict do nothing";
+        let sql = "insert into recoup_staged_item select * from v where true
+            on conflict (run_id, task, item_key) do update set row_number = excluded.row_number, digest = excluded.digest,
+                idempotency_key = excluded.idempotency_key, body = excluded.body, row_values = excluded.row_values,
+                amount = excluded.amount
+            where recoup_staged_item.row_number = 0";
         self.with_rows(&rows, sql).await.map(drop)
     }
 
@@ -108,6 +120,8 @@ impl Tx {
         now: Timestamp,
     ) -> Result<bool> {
         let task = args![id.run, id.task];
+        self.execute("delete from recoup_staged_item where run_id = $1 and task = $2 and row_number = 0", &task)
+            .await?;
         let last = "select max(row_number) from recoup_staged_item where run_id = $1 and task = $2";
         let Some(count) = self.query_one(last, &task).await?.maybe_int(0)? else { return Ok(false) };
         let base = self.reserve_item_ids(count).await?;

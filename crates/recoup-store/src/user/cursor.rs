@@ -47,7 +47,8 @@ impl Cursor {
             let found = columns.iter().position(|column| column == name);
             found.ok_or_else(|| Error::failed(unknown_name("key column", name, &*columns)))
         };
-        let key_at = key.iter().map(find).collect::<Result<_>>()?;
+        let key_at: Vec<usize> = key.iter().map(find).collect::<Result<_>>()?;
+        let exact = key_at.clone();
         let order = key.iter().map(|name| quote(name)).collect::<Vec<_>>().join(", ");
         let mut resume = String::new();
         if let Some(after) = after {
@@ -61,7 +62,7 @@ impl Cursor {
         let (pages_in, pages) = mpsc::channel(1);
         let mut reading = JoinSet::new();
         reading.spawn(async move {
-            match tx.read_pages(&ordered[0], &values, &pages_in).await {
+            match tx.read_pages(&ordered[0], &values, &exact, &pages_in).await {
                 Ok(()) => tx.rollback().await,
                 Err(error) => drop(pages_in.send(Err(error)).await),
             }
@@ -107,10 +108,16 @@ impl Tx {
         &mut self,
         query: &Statement,
         values: &[Vec<Value>],
+        key: &[usize],
         pages: &mpsc::Sender<Result<Vec<Vec<Value>>>>,
     ) -> Result<()> {
         let (sql, args) = self.bind(query, values).await?;
         let send = async |rows: Vec<Record>| {
+            if rows.iter().any(|row| key.iter().any(|at| is_float(row, *at))) {
+                return Err(Error::failed(
+                    "a float cannot be part of `key`, since a read could not resume exactly after it",
+                ));
+            }
             let page = rows.iter().map(read_values).collect::<Result<_>>()?;
             pages.send(Ok(page)).await.map_err(Error::failed)
         };
@@ -132,6 +139,15 @@ impl Tx {
                 return Ok(());
             }
         }
+    }
+}
+
+fn is_float(record: &Record, at: usize) -> bool {
+    match record {
+        Record::Sqlite(row) => {
+            row.try_get_raw(at).is_ok_and(|value| !value.is_null() && value.type_info().name() == "REAL")
+        }
+        Record::Postgres(row) => row.column(at).type_info().name().starts_with("FLOAT"),
     }
 }
 

@@ -5,6 +5,7 @@ mod cursor;
 mod lexer;
 mod statement;
 mod table;
+mod target;
 
 use std::borrow::Cow;
 

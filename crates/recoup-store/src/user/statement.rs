@@ -1,10 +1,14 @@
 //! A user's statement with `:name` parameters, and running it for many rows.
 
+use std::sync::{Arc, PoisonError};
+
 use recoup_core::{Error, Result, Value};
 
 use super::{
     lexer::{self, Kind, Token},
-    sqlite_arg, text_arg,
+    sqlite_arg,
+    target::{Cell, target},
+    text_arg,
 };
 use crate::{
     Tx,
@@ -22,8 +26,9 @@ pub struct Statement {
     /// The text before each parameter, and after the last.
     between: Vec<String>,
     parameters: Vec<String>,
-    /// For each parameter, whether an insert stores it as it is.
-    stored: Vec<bool>,
+    /// The table that it writes, and for each parameter the column that takes it as it is.
+    table: Option<String>,
+    stored: Vec<Option<Cell>>,
     /// In a plain `insert … values (…)`, where the tuple starts. Many rows then go into one statement.
     tuple_at: Option<usize>,
 }
@@ -67,7 +72,8 @@ impl Statement {
             }
         }
         let source = tokens.iter().map(|token| token.text).collect();
-        Ok(Self { source, between, parameters, stored: stored_parameters(tokens), tuple_at: tuple_start(tokens) })
+        let (table, stored) = target(tokens);
+        Ok(Self { source, between, parameters, table, stored, tuple_at: tuple_start(tokens) })
     }
 
     /// The SQL for `rows` rows, with `placeholder(parameter, its number among all)` for each parameter.
@@ -84,22 +90,6 @@ impl Statement {
         }
         sql
     }
-}
-
-/// For each parameter, whether it is a whole cell of `insert … values (…)`.
-fn stored_parameters(tokens: &[Token<'_>]) -> Vec<bool> {
-    let code: Vec<_> = tokens.iter().filter(|token| token.kind != Kind::Space).collect();
-    let (mut stored, mut depth, mut in_values) = (Vec::new(), 0, false);
-    for (at, token) in code.iter().enumerate() {
-        depth += i32::from(token.is("(")) - i32::from(token.is(")"));
-        if depth == 0 && token.kind == Kind::Word {
-            in_values = token.is("values");
-        } else if token.kind == Kind::Parameter {
-            let bounds = |at: usize| code.get(at).is_some_and(|token| matches!(token.text, "(" | "," | ")"));
-            stored.push(in_values && depth == 1 && bounds(at - 1) && bounds(at + 1));
-        }
-    }
-    stored
 }
 
 /// Where the tuple of `insert … values (…)` starts, if it ends the statement and reads no table.
@@ -122,6 +112,7 @@ fn tuple_start(tokens: &[Token<'_>]) -> Option<usize> {
 impl Tx {
     /// Runs `statement` once for each row. A row holds a value for each of [`Statement::parameters`].
     pub async fn run_statement(&mut self, statement: &Statement, rows: &[Vec<Value>]) -> Result<()> {
+        self.check_stored(statement, rows).await?;
         let mut left = rows;
         while !left.is_empty() {
             let count = statement.tuple_at.map_or(1, |_| sqlite::piece_size(left.len(), statement.parameters.len()));
@@ -130,6 +121,28 @@ impl Tx {
             self.execute_as_set(&sql, &args).await?;
             left = rest;
         }
+        Ok(())
+    }
+
+    /// Refuses a decimal that its column would round.
+    async fn check_stored(&mut self, statement: &Statement, rows: &[Vec<Value>]) -> Result<()> {
+        let mut decimals = Vec::new();
+        for (cell, value) in rows.iter().flat_map(|row| statement.stored.iter().zip(row)) {
+            decimals.extend(cell.as_ref().filter(|_| matches!(value, Value::Decimal(_))).map(|cell| (cell, value)));
+        }
+        let Some(name) = statement.table.as_ref().filter(|_| !decimals.is_empty()) else { return Ok(()) };
+        let (known, name) = match &self.connection {
+            Connection::Sqlite(_) => (Arc::default(), name.trim_matches(['"', '`'])),
+            Connection::Postgres(connection) => (Arc::clone(&connection.tables), name.as_str()),
+        };
+        let cached = known.lock().unwrap_or_else(PoisonError::into_inner).remove(name);
+        let table = match cached {
+            Some(table) => table,
+            None => self.whole_table(name).await?,
+        };
+        decimals.into_iter().try_for_each(|(cell, value)| table.check_cell(cell, value))?;
+        // It is kept only while it refuses nothing, so that a widened column is noticed.
+        known.lock().unwrap_or_else(PoisonError::into_inner).insert(name.to_owned(), table);
         Ok(())
     }
 
@@ -160,14 +173,17 @@ impl Tx {
                 };
                 let sql = statement.sql(rows.len(), |parameter, number| {
                     let row = &rows[(number - 1) / statement.parameters.len()];
-                    let cast = !statement.stored[parameter] && as_number(&row[parameter]);
+                    let cast = statement.stored[parameter].is_none() && as_number(&row[parameter]);
                     (if cast { "cast(? as numeric)" } else { "?" }).to_owned()
                 });
                 Ok((sql, values.map(sqlite_arg).collect()))
             }
             Connection::Postgres(_) => {
                 let casts = self.casts(statement, rows).await?;
-                self.use_planner(Planner::Users).await?;
+                // A few rows of a plain insert gain less from the user's planner than the two switches cost.
+                if statement.tuple_at.is_none() || rows.len() > 64 {
+                    self.use_planner(Planner::Users).await?;
+                }
                 let sql = statement.sql(rows.len(), |parameter, number| format!("(${number}::{})", casts[parameter]));
                 Ok((sql, values.map(text_arg).collect()))
             }

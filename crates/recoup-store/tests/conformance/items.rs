@@ -87,7 +87,7 @@ async fn staged_items_reserve_nothing_until_released(store: Store) -> Result<()>
     assert!(tx.known_keys(LATER, "bank", &asked).await?.is_empty());
 
     assert!(tx.release_items(TASK, "bank", "terms", time(0)).await?);
-    let (due, _) = tx.due_items("bank", 1000, time(0)).await?;
+    let (due, _) = tx.due_items("bank", 1000, false, time(0)).await?;
     assert_eq!(keys(&due), staged.iter().map(|item| &*item.key).collect::<String>());
     assert_eq!((&*due[0].body, &*due[0].idempotency_key, due[0].created_at), ("[1]", "once 키999", time(0)));
     let release = tx.release(due[0].release.unwrap()).await?;
@@ -136,16 +136,16 @@ async fn claims_compare_and_swap(store: Store) -> Result<()> {
     assert_eq!(tx.next_item_due("bank", false).await?, (Some(time(0)), false));
     assert_eq!(tx.next_item_due("bank", true).await?.0, Some(jiff::Timestamp::UNIX_EPOCH));
     for (limit, now, expected) in [(9, -1, ""), (9, 59, "d"), (9, 60, "db"), (1, 60, "d")] {
-        assert_eq!(keys(&tx.due_items("bank", limit, time(now)).await?.0), expected);
+        assert_eq!(keys(&tx.due_items("bank", limit, false, time(now)).await?.0), expected);
     }
     let mut changed = Item { last_error: Some("503".into()), response: Some("{}".into()), ..get(tx, "b").await? };
     changed.delivery.failures = 3;
     tx.save_items(&[&changed]).await?;
     assert_eq!(get(tx, "b").await?, Item { version: changed.version + 1, ..changed });
     tx.set_restored_at("bank", Some(time(7))).await?;
-    assert_eq!(tx.due_items("bank", 9, time(0)).await?.1, Some(time(7)));
+    assert_eq!(tx.due_items("bank", 9, false, time(0)).await?.1, Some(time(7)));
     tx.set_paused("bank", true).await?;
-    assert!(tx.due_items("bank", 9, time(60)).await?.0.is_empty());
+    assert!(tx.due_items("bank", 9, false, time(60)).await?.0.is_empty());
     Ok(())
 }
 
@@ -164,7 +164,7 @@ async fn withdrawn_items_come_back(store: Store) -> Result<()> {
     assert_eq!((&*reused.body, reused.delivery.state), ("[9]", State::Pending));
     assert_eq!(tx.release(reused.release.unwrap()).await?.run, "later");
     assert_eq!((tx.revive_items(TASK, time(2)).await?, tx.revive_items(TASK, time(2)).await?), (1, 0));
-    let (due, _) = tx.due_items("bank", 9, time(2)).await?;
+    let (due, _) = tx.due_items("bank", 9, false, time(2)).await?;
     assert_eq!((&*keys(&due), due.iter().any(|item| item.withdraw)), ("xcba", false));
     assert!(tx.save_items(&[&stale]).await?.is_empty());
     set(tx, "a", State::Delivered).await?;
@@ -246,7 +246,7 @@ async fn submissions_become_items(store: Store) -> Result<()> {
     run(tx, submit, &[]).await?;
     assert_eq!(tx.next_item_due("bank", false).await?, (None, true));
     let (amount, topic) = (Some("12.5".into()), Some("paid".to_owned()));
-    let first = Submission { key: "b".into(), body: "{}".into(), amount, outcome_topic: topic.clone() };
+    let first = Submission { key: "b".into(), body: "{}".into(), amount, outcome_topic: topic.clone(), is_utf8: true };
     assert_eq!(tx.take_submissions("bank", 1).await?, [first]);
     assert_eq!(tx.take_submissions("bank", 9).await?.len(), 1);
     tx.add_items("bank", &[(item(1, "b", "12.5"), topic.clone())], time(0)).await?;

@@ -105,8 +105,8 @@ async fn no_digit_is_lost_unseen(store: Store) -> Result<()> {
                 assert_eq!(error.kind(), ErrorKind::Invalid);
                 continue;
             }
-            let stored = store.lines(&format!("select {column} from t"), column).await?;
-            assert_eq!(decimal(&stored[0]), decimal(number), "{column}");
+            let stored = store.lines(&format!("select {column}, 1 as one from t"), "one").await?;
+            assert_eq!(decimal(stored[0].trim_end_matches("|1")), decimal(number), "{column}");
             kept += 1;
         }
         assert!(kept >= if column == "exact" { 12 } else { 4 }, "{column}");

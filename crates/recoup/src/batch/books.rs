@@ -33,8 +33,14 @@ impl Prepared {
         let width = batch.totals.len();
         for (at, (record, plan)) in self.chunk.records.iter().zip(&self.plans).enumerate() {
             let refused = rejected.next_if(|(place, _)| *place == at).map(|(_, rejection)| RowPlan::Reject(rejection));
-            let plan = refused.as_ref().unwrap_or(plan);
             let number = tally.read + 1;
+            if let (Some(RowPlan::Reject(Rejection { class: SkipClass::Duplicate, .. })), RowPlan::Write(Some(effects))) =
+                (&refused, plan)
+                && effects.is_owed
+            {
+                records.items.extend(effects.item.iter().map(|item| NewItem { number, ..item.clone() }));
+            }
+            let plan = refused.as_ref().unwrap_or(plan);
             match plan {
                 RowPlan::Write(Some(effects)) => {
                     records.items.extend(effects.item.iter().map(|item| NewItem { number, ..item.clone() }));
@@ -52,6 +58,11 @@ impl Prepared {
             tally.enter(plan.fate(), self.amounts[at * width..][..width].iter().copied())?;
         }
         Ok(())
+    }
+
+    /// Where its first row is.
+    pub(super) fn place(&self) -> String {
+        place(&self.chunk.origin, self.chunk.records.first().map_or(1, |record| record.line))
     }
 
     fn skip(&self, task: &TaskContext, row: u64, record: &Record, rejection: &Rejection) -> Skip {

@@ -27,10 +27,21 @@ pub(crate) async fn execute(batch: &Batch, held: &Held) -> Result<()> {
 }
 
 async fn run(batch: &Batch, task: &TaskContext, journal: &mut Journal<'_>) -> Result<()> {
-    let tally = journal.progress.tally.get_or_insert_with(|| Tally::new(&batch.totals));
-    if !tally.totals.keys().eq(&batch.totals) {
-        return Err(Error::failed("`totals` has changed since this batch began; change it back to finish the run"));
+    let meaning = batch.meaning();
+    match journal.progress.meaning.iter().find(|(part, digest)| meaning.get(*part) != Some(digest)) {
+        Some(_) if batch.is_all_or_nothing() && journal.progress.all_or_nothing => journal.restart().await?,
+        Some((part, _)) => {
+            return Err(Error::failed(format!(
+                "`{part}` has changed since the first rows were committed. Change it back, or start again with \
+                 `recoup clear {} {} --why …`",
+                task.run_id(),
+                task.task()
+            )));
+        }
+        None => {}
     }
+    (journal.progress.meaning, journal.progress.all_or_nothing) = (meaning, batch.is_all_or_nothing());
+    journal.progress.tally.get_or_insert_with(|| Tally::new(&batch.totals));
     if let Some(send) = &batch.send {
         read!(task.shared, |tx| send.check_key_rule(task, tx).await)?;
     }
@@ -57,6 +68,10 @@ async fn run(batch: &Batch, task: &TaskContext, journal: &mut Journal<'_>) -> Re
                 {
                     let (first, second) = chunks.split_at(chunks.len() / 2);
                     parts.extend([second, first]);
+                }
+                // Only SQLite's deferred foreign keys fail as late as the commit, where no row can be blamed.
+                Err(error) if error.kind() == ErrorKind::Constraint => {
+                    return Err(error.context(format!("the chunk that starts at {}", chunks[0].place())));
                 }
                 committed => committed?,
             }
@@ -88,6 +103,12 @@ async fn reject_known_keys(batch: &Batch, task: &TaskContext, group: &mut [Prepa
         *plans[at] = match known {
             KnownKey::Conflicting => {
                 RowPlan::Reject(rejection(SkipClass::Conflict, "exists already, with another body"))
+            }
+            KnownKey::Carried => {
+                if let RowPlan::Write(Some(effects)) = &mut *plans[at] {
+                    effects.is_owed = true;
+                }
+                continue;
             }
             // The sink judges such a row, and its item is staged only once.
             KnownKey::Repeated if batch.write.is_some() => continue,

@@ -6,6 +6,7 @@
 use std::time::Instant;
 
 use async_trait::async_trait;
+use indexmap::IndexMap;
 use recoup_store::{Checkpoint, Database, NewEvent, NewItem, Queue, Skip, Tx, to_json, transact};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
@@ -21,6 +22,9 @@ pub(crate) struct Progress {
     pub sink_position: String,
     pub permille: Option<u16>,
     pub tally: Option<Tally>,
+    /// Whether nothing that it has committed shows yet.
+    pub all_or_nothing: bool,
+    pub meaning: IndexMap<String, String>,
     pub fingerprint: String,
 }
 
@@ -82,6 +86,17 @@ impl<'a> Journal<'a> {
             }
         }
         Ok(journal)
+    }
+
+    /// Goes back to the first row. Only for work that is all on the store.
+    pub(crate) async fn restart(&mut self) -> Result<()> {
+        let id = self.held.context.id();
+        self.checkpoint = transact!(self.held.lease.step(), |tx| {
+            tx.restart_batch(id).await?;
+            tx.open_checkpoint(id).await
+        })?;
+        self.progress = Progress::default();
+        Ok(())
     }
 
     /// Commits the next chunk.

@@ -25,6 +25,7 @@ pub use recoup_core::{
 };
 pub use recoup_files::{Column, ColumnType, ControlRecord, DateOrder, DecimalMark, FileSpec, Format, TotalRows};
 pub use recoup_store::Tx;
+use recoup_store::to_json;
 pub use send::SendItems;
 pub use sink::{FileFormat, FileSink, Sink, TableSink, Writer, spreadsheet_safe};
 pub use source::{FileSource, Finished, Reader, Source, SqlSource};
@@ -129,6 +130,21 @@ impl Batch {
     pub fn chunk(mut self, rows: usize) -> Self {
         self.chunk = rows;
         self
+    }
+
+    /// A digest of each setting that decides what rows become. Limits and checks are not among them, so a failure can
+    /// be repaired by changing those.
+    pub(crate) fn meaning(&self) -> IndexMap<String, String> {
+        let parts = [
+            ("read", self.read.meaning()),
+            ("where", to_json(&self.filter.as_ref().map(Expression::source))),
+            ("set", to_json(&self.set)),
+            ("write", to_json(&self.write.as_ref().map(|sink| sink.meaning()))),
+            ("send", to_json(&self.send.as_ref().map(|send| (&send.to, &send.key, &send.body, &send.amount)))),
+            ("emit", to_json(&self.emit)),
+            ("totals", to_json(&self.totals)),
+        ];
+        parts.map(|(name, part)| (name.to_owned(), blake3::hash(part.as_bytes()).to_hex()[..8].to_owned())).into()
     }
 
     /// Whether nothing of it shows before its end. After a failure it then starts again from its first row, so that

@@ -41,6 +41,8 @@ pub(super) enum RowPlan {
 pub(super) struct Effects {
     pub item: Option<NewItem>,
     pub events: Vec<NewEvent>,
+    /// This task wrote the row before it was cleared, and never released its item.
+    pub is_owed: bool,
 }
 
 impl Prepared {
@@ -166,7 +168,7 @@ impl Preparer {
             .transpose()?;
         let events =
             self.batch.emit.iter().map(|emit| emit.render(values, self.task.run_id())).collect::<Result<_>>()?;
-        Ok(Some(Box::new(Effects { item, events })))
+        Ok(Some(Box::new(Effects { item, events, is_owed: false })))
     }
 }
 

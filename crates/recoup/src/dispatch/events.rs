@@ -10,7 +10,7 @@ use recoup_core::{
 };
 use recoup_store::{Event, EventChange, Lease, Queue, Topics, transact};
 
-use super::lane::{Health, Job, Work, request};
+use super::lane::{Health, Job, Room, Work, request};
 use crate::{
     Limits, Result, RetryPolicy, counted,
     define::Outlet,
@@ -87,10 +87,14 @@ impl Events {
     }
 
     /// Chooses what goes out next: one batch in order, or else single events of keys that have none out.
-    fn choose(&mut self, mut due: Vec<Event>, slots: usize) -> Vec<Vec<Event>> {
+    fn choose(&mut self, mut due: Vec<Event>, room: Room) -> Vec<Vec<Event>> {
+        if room.untried_first && due.iter().any(|event| !event.blocking) {
+            due.retain(|event| !event.blocking);
+        }
         let (size, (rows, keys)) = (self.outlet.handler.batch_size(), &mut self.busy);
         if size > 1 {
-            due.truncate(size);
+            // One that is no text goes alone, to be refused.
+            due.truncate(due.iter().position(|event| !event.is_utf8).unwrap_or(size).clamp(1, size));
             rows.extend(due.iter().map(|event| event.row));
             return if due.is_empty() { Vec::new() } else { vec![due] };
         }
@@ -99,13 +103,16 @@ impl Events {
                 && event.key.as_ref().is_none_or(|key| keys.insert(key.clone()))
                 && rows.insert(event.row)
         };
-        due.into_iter().filter(free).take(slots).map(|event| vec![event]).collect()
+        due.into_iter().filter(free).take(room.slots).map(|event| vec![event]).collect()
     }
 
     fn start(&self, events: Vec<Event>) -> Job<Done> {
         let (outlet, queue) = (Arc::clone(&self.outlet), self.queue);
         let work = async move {
-            let reply = request(outlet.timeout, Outcome::Unknown, outlet.handler.publish(queue, &events)).await;
+            let reply = match events.iter().all(|event| event.is_utf8) {
+                true => request(outlet.timeout, Outcome::Unknown, outlet.handler.publish(queue, &events)).await,
+                false => Reply::new(Outcome::Refused, "its topic, key, payload or headers are not UTF-8"),
+            };
             Done { events, reply }
         };
         Job { work: Box::pin(work), is_request: true }
@@ -140,7 +147,8 @@ impl Work for Events {
         Ok(())
     }
 
-    async fn exchange(&mut self, lease: &Lease, done: Vec<(Done, Moment)>, slots: usize) -> Result<Vec<Job<Done>>> {
+    async fn exchange(&mut self, lease: &Lease, done: Vec<(Done, Moment)>, room: Room) -> Result<Vec<Job<Done>>> {
+        let slots = room.slots;
         for event in done.iter().flat_map(|(done, _)| &done.events) {
             self.busy.0.remove(&event.row);
             if let Some(key) = &event.key {
@@ -154,6 +162,8 @@ impl Work for Events {
         let wanted = match self.outlet.handler.batch_size() {
             _ if slots == 0 => 0,
             ..=1 => self.busy.0.len() + slots + LOOK_AHEAD,
+            // After a batch that was not full it rests until it is woken, so that a trickle shares its commits.
+            size if done.iter().any(|(done, _)| done.events.len() < size) => 0,
             size => size * usize::from(self.busy.0.is_empty()),
         };
         let (shared, name) = (&self.shared, &self.outlet.name);
@@ -179,7 +189,7 @@ impl Work for Events {
         if !critical.is_empty() {
             shared.new_events.send_replace(());
         }
-        Ok(self.choose(due, slots).into_iter().map(|events| self.start(events)).collect())
+        Ok(self.choose(due, room).into_iter().map(|events| self.start(events)).collect())
     }
 
     fn health(done: &Done) -> Option<Health<'_>> {

@@ -13,7 +13,7 @@ use recoup_store::{Item, Lease, Tx};
 
 use super::{
     Also, Change,
-    lane::{Health, Job, Work, request},
+    lane::{Health, Job, Room, Work, request},
 };
 use crate::{
     Result,
@@ -72,7 +72,7 @@ impl Items {
     }
 
     fn apply(&self, Done { item, began, result }: Done, at: Moment) -> Change {
-        let (rules, mut change) = (&self.outlet.rules, Change::new(item));
+        let (rules, mut change) = (&self.outlet.rules, Change::of_claimed(item));
         match result {
             Performed::Sent(reply) => {
                 change.item.delivery.sent(rules, reply.verdict, at);
@@ -81,7 +81,7 @@ impl Items {
                     Outcome::Accepted => ("accepted", false),
                     Outcome::NotApplied { .. } => ("not_applied", true),
                     Outcome::Refused => ("refused", true),
-                    Outcome::Unknown => ("unknown", true),
+                    Outcome::Unknown | Outcome::UnknownAndBusy(_) => ("unknown", true),
                 };
                 change.item.last_error = failed.then(|| reply.note.clone());
                 change.note(began, "send", outcome, reply.note);
@@ -91,7 +91,9 @@ impl Items {
             Performed::TooLate => change.item.delivery.abandoned(at.now),
             Performed::Nothing => match change.item.delivery.state {
                 State::Withdrawn => change.note(began, "cancel", "withdrawn", "its run was cancelled"),
-                State::Critical => {}
+                State::Critical => {
+                    change.note(began, "send", "not repeated", "it is in doubt, and a repeat is no longer safe")
+                }
                 _ => change.note(began, "hook", "run again", ""),
             },
         }
@@ -144,20 +146,26 @@ impl Work for Items {
         Ok(())
     }
 
-    async fn exchange(&mut self, lease: &Lease, done: Vec<(Done, Moment)>, slots: usize) -> Result<Vec<Job<Done>>> {
+    async fn exchange(&mut self, lease: &Lease, done: Vec<(Done, Moment)>, room: Room) -> Result<Vec<Job<Done>>> {
         if self.has_submissions {
             self.has_submissions = self.shared.admit_submissions(lease, &self.outlet.name).await?;
         }
+        let recorded = !done.is_empty();
         let changes = done.into_iter().map(|(done, at)| self.apply(done, at)).collect();
-        let committed = self.shared.commit_items(|| lease.step(), changes, Also::Claim(&self.outlet, slots)).await?;
+        let committed = self.shared.commit_items(|| lease.step(), changes, Also::Claim(&self.outlet, room)).await?;
+        if recorded && committed.claimed.is_empty() {
+            self.shared.new_events.send_replace(());
+        }
         Ok(committed.claimed.into_iter().map(|claimed| self.start(claimed)).collect())
     }
 
     fn health(done: &Done) -> Option<Health<'_>> {
         let (call, failed, note) = match &done.result {
-            Performed::Sent(reply) => {
-                (Call::Send, matches!(reply.verdict, Outcome::NotApplied { .. } | Outcome::Unknown), &reply.note)
-            }
+            Performed::Sent(reply) => (
+                Call::Send,
+                reply.verdict.is_unknown() || matches!(reply.verdict, Outcome::NotApplied { .. }),
+                &reply.note,
+            ),
             Performed::LookedUp(reply) => (Call::Lookup, reply.verdict == Finding::Unknown, &reply.note),
             Performed::TooLate | Performed::Nothing => return None,
         };
@@ -165,12 +173,15 @@ impl Work for Items {
     }
 }
 
-/// Records the next action of up to `slots` due items as begun.
-pub(super) async fn claim(tx: &mut Tx, outlet: &Outlet, slots: usize, now: Timestamp) -> Result<Vec<Claimed>> {
-    if slots == 0 {
+/// Records the next action of due items as begun.
+pub(super) async fn claim(tx: &mut Tx, outlet: &Outlet, room: Room, now: Timestamp) -> Result<Vec<Claimed>> {
+    if room.slots == 0 {
         return Ok(Vec::new());
     }
-    let (mut items, restored_at) = tx.due_items(&outlet.name, slots, now).await?;
+    let (mut items, mut restored_at) = tx.due_items(&outlet.name, room.slots, room.untried_first, now).await?;
+    if items.is_empty() && room.untried_first {
+        (items, restored_at) = tx.due_items(&outlet.name, room.slots, false, now).await?;
+    }
     let mut begun: Vec<(Action, Delivery)> = Vec::with_capacity(items.len());
     for item in &mut items {
         let mut next = item.delivery.clone();

@@ -44,16 +44,24 @@ pub(super) trait Work: Send + 'static {
     /// Deals with what the last owner began and did not record.
     async fn recover(&mut self, lease: &Lease) -> Result<()>;
 
-    /// Records `done`, and claims up to `slots` more.
+    /// Records `done`, and claims as many more as there is room for.
     async fn exchange(
         &mut self,
         lease: &Lease,
         done: Vec<(Self::Done, Moment)>,
-        slots: usize,
+        room: Room,
     ) -> Result<Vec<Job<Self::Done>>>;
 
     /// What a finished request says of the destination, if one was made.
     fn health(done: &Self::Done) -> Option<Health<'_>>;
+}
+
+/// How much may be claimed.
+#[derive(Clone, Copy)]
+pub(crate) struct Room {
+    pub slots: usize,
+    /// Whether what has never failed goes first.
+    pub untried_first: bool,
 }
 
 pub(super) struct Job<D> {
@@ -139,7 +147,8 @@ impl<W: Work> Lane<W> {
             let slots = if stop { 0 } else { allowance.slots };
             let mut fruitless = false;
             if !judged.is_empty() || (slots > 0 && due.is_some_and(|due| due <= now)) {
-                let jobs = self.work.exchange(lease, judged, slots).await?;
+                let room = Room { slots, untried_first: self.gate.breaker.wants_untried() };
+                let jobs = self.work.exchange(lease, judged, room).await?;
                 self.gate.started(jobs.iter().filter(|job| job.is_request).count(), now);
                 (due, fruitless) = ((jobs.len() == slots).then_some(now), jobs.is_empty() && slots > 0);
                 jobs.into_iter().for_each(|job| drop(running.spawn(job.work)));
@@ -148,9 +157,12 @@ impl<W: Work> Lane<W> {
                 shared.went_idle.send_replace(());
                 due = self.work.next_due(true).await?;
             }
-            let recovered =
-                (answered && self.gate.breaker.open_since().is_none()) || (running.is_empty() && due.is_none());
-            if if paged { recovered } else { self.gate.breaker.needs_person() && !recovered } {
+            let finished = running.is_empty() && due.is_none();
+            if finished {
+                self.gate.breaker.reset();
+            }
+            let recovered = finished || (answered && self.gate.breaker.open_since().is_none());
+            if if paged { recovered } else { self.gate.breaker.needs_person() } {
                 paged = !paged;
                 self.report_outage(lease, paged).await?;
             }

@@ -33,6 +33,8 @@ const DRAIN_POLL: Duration = Duration::from_millis(200);
 pub struct Leftovers {
     /// Open items.
     pub items: u64,
+    /// Destinations that items or submissions wait for, and that the project does not have.
+    pub unknown_destinations: Vec<String>,
     /// Undelivered events.
     pub events: Backlog,
     /// Undelivered alerts.
@@ -93,7 +95,9 @@ impl Engine {
         let sums = read!(shared, |tx| tx.item_sums(&open).await)?;
         let (events, alerts) = shared.backlogs(None).await?;
         let items = ItemState::ALL.iter().filter_map(|state| sums.by_state.get(state)).map(|sum| sum.count).sum();
-        Ok(Leftovers { items, events, alerts })
+        let mut unknown_destinations = read!(shared, |tx| tx.busy_destinations().await)?;
+        unknown_destinations.retain(|name| !shared.checked.outlets.contains_key(name));
+        Ok(Leftovers { items, unknown_destinations, events, alerts })
     }
 }
 

@@ -10,11 +10,13 @@ use recoup_store::{Attempt, AuditEntry, Item, Queue, Step, Sum, Tx, transact};
 use super::{
     Terms,
     items::{Claimed, claim},
+    lane::Room,
     submissions::outcome_event,
 };
 use crate::{
     Error, ErrorKind, Hook, Map, Result, Row, Value, counted,
     define::{Outlet, Values},
+    duration,
     engine::Shared,
     grouped,
     handler::{Finding, Reply},
@@ -22,7 +24,9 @@ use crate::{
 };
 
 /// A hook that waits on a lock must not hold every other outcome up.
-const HOOK_TIMEOUT: Duration = Duration::from_secs(30);
+const HOOK_TIMEOUT: Duration = Duration::from_secs(10);
+/// Hooks that take longer together, plus as much again for every 200, are tried in halves.
+const SHARED_HOOK_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// An item in its next state, not stored yet.
 pub(crate) struct Change {
@@ -40,7 +44,7 @@ pub(crate) struct Change {
 #[derive(Clone, Copy)]
 pub(crate) enum Also<'a> {
     Nothing,
-    Claim(&'a Outlet, usize),
+    Claim(&'a Outlet, Room),
     Audit(&'a AuditEntry),
 }
 
@@ -55,6 +59,11 @@ impl Change {
     pub(crate) fn new(item: Item) -> Self {
         let was_critical = item.delivery.state == State::Critical;
         Self { item, response: None, skip_hook: false, amended: false, was_critical, history: Vec::new(), terms: None }
+    }
+
+    /// For an item that was claimed. It is stored as begun, whatever state it has reached since.
+    pub(super) fn of_claimed(item: Item) -> Self {
+        Self { was_critical: false, ..Self::new(item) }
     }
 
     /// Adds a line to the item's history.
@@ -121,8 +130,8 @@ impl Shared {
                 let (saved, queued) = self.record(tx, &part).await?;
                 let mut claimed = Vec::new();
                 match also {
-                    Also::Claim(outlet, slots) if parts.is_empty() => {
-                        claimed = claim(tx, outlet, slots, self.clock.now()).await?
+                    Also::Claim(outlet, room) if parts.is_empty() => {
+                        claimed = claim(tx, outlet, room, self.clock.now()).await?
                     }
                     Also::Audit(entry) if !saved.is_empty() => {
                         let ids = part.iter().map(|change| change.item.id).filter(|id| saved.contains(id));
@@ -139,7 +148,8 @@ impl Shared {
                         .saved
                         .extend(part.into_iter().map(|change| change.item).filter(|item| saved.contains(&item.id)));
                     committed.claimed = claimed;
-                    if queued {
+                    // A busy lane leaves its events to the relay's poll, which gathers them into fewer commits.
+                    if queued && !matches!(also, Also::Claim(..)) {
                         self.new_events.send_replace(());
                     }
                 }
@@ -164,8 +174,13 @@ impl Shared {
             .await?;
         tx.add_attempts(&saved.iter().flat_map(|change| &change.history).collect::<Vec<_>>()).await?;
 
-        let hooks = tokio::time::timeout(HOOK_TIMEOUT, run_hooks(tx, &saved)).await;
-        let mut events = hooks.unwrap_or_else(|_| Err(Error::failed("the hook took longer than 30s")))?;
+        let limit =
+            if changes.len() == 1 { HOOK_TIMEOUT } else { SHARED_HOOK_TIMEOUT * (200 + changes.len() as u32) / 200 };
+        let Ok(events) = tokio::time::timeout(limit, run_hooks(tx, &saved)).await else {
+            tx.abandon();
+            return Err(Error::failed(format!("it took longer than {}", duration::format(limit))));
+        };
+        let mut events = events?;
         events.extend(saved.iter().filter_map(|change| outcome_event(&change.item)));
         tx.add_events(Queue::Outbox, &events).await?;
 

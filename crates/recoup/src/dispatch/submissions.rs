@@ -74,6 +74,9 @@ impl Shared {
 }
 
 fn parse(destination: &str, submission: &Submission) -> Result<NewItem> {
+    if !submission.is_utf8 {
+        return Err(Error::invalid("it is not UTF-8"));
+    }
     if submission.key.contains(char::is_control) {
         return Err(Error::invalid("`item_key` must be on one line"));
     }

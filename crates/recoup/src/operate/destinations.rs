@@ -6,7 +6,7 @@ use recoup_store::{Attempt, transact};
 use serde::Serialize;
 
 use super::Order;
-use crate::{Engine, Error, Result, engine::read};
+use crate::{Engine, Error, ItemState, Result, engine::read};
 
 const AT_ONCE: usize = 5000;
 
@@ -17,7 +17,7 @@ pub struct Imported {
     pub added: u64,
     /// Keys that were on record as paid already.
     pub known: u64,
-    /// Keys of items that are open or were closed unpaid. Those items were left as they are.
+    /// Keys of items that are open, refused or discarded. Those items were left as they are.
     pub unpaid_here: Vec<String>,
 }
 
@@ -95,10 +95,12 @@ impl Engine {
             };
             let wanted: Vec<&str> = keys.iter().map(String::as_str).collect();
             let stored = read!(shared, |tx| tx.items_by_key(destination, &wanted).await)?;
-            let added = added.unwrap_or(keys.len() - stored.len());
+            let withdrawn = stored.iter().filter(|(item, _)| item.delivery.state == ItemState::Withdrawn).count();
+            let added = added.unwrap_or(keys.len() - stored.len() + withdrawn);
+            let is_unpaid = |state: ItemState| !state.is_paid() && (order.is_some() || state != ItemState::Withdrawn);
             let unpaid: Vec<_> = stored
                 .into_iter()
-                .filter(|(item, _)| !item.delivery.state.is_paid())
+                .filter(|(item, _)| is_unpaid(item.delivery.state))
                 .map(|(item, _)| item.key)
                 .collect();
             imported.added += added as u64;

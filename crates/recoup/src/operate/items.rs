@@ -305,6 +305,13 @@ impl Operation<'_> {
         }
         let entry = order.entry(shared, &self.command.describe(), "");
         for change in &mut changes {
+            // A lookup that is out now loses to this change, so the item needs a next step of its own.
+            if change.item.delivery.state.is_open() && change.item.delivery.due.is_none() {
+                change
+                    .item
+                    .delivery
+                    .interrupted(&shared.checked.outlet(&change.item.destination)?.rules, shared.clock.now());
+            }
             let state = change.item.delivery.state;
             change.note(
                 shared.clock.now(),

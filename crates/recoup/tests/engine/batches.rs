@@ -121,6 +121,12 @@ async fn a_query_needs_a_unique_key_and_known_names(world: World) -> Result<()> 
     assert_failed(&run(&world.loading(copy("name"))).await?, r#"key {"name":"b"} is on more than one row"#);
     assert_eq!(world.sql("select * from t").await, ["a|1"]);
 
+    let floats = Batch::new(SqlSource::new("select name, cast(amount as real) / 3 as amount from s", &["amount"])?);
+    assert_failed(
+        &run_on(&world.loading(floats.write(TableSink::new("t"))), 3).await?,
+        "a float cannot be part of `key`",
+    );
+
     let mut misspelt = copy("amount").skip(SkipLimits::default().allow(SkipClass::Invalid, SkipLimits::UNLIMITED));
     misspelt.require.push(Expression::parse("row.amuont > 0")?);
     assert_failed(&run_on(&world.loading(misspelt), 2).await?, "did you mean `amount`?");

@@ -1,10 +1,14 @@
 //! Items: paid once, or left open for a person.
 
+use std::{sync::Arc, time::Duration};
+
 use recoup::{
-    Cause, Emit, Ending, Hook, ItemFilter, ItemState, Result, RunState, Sql, Task, TaskState, Template,
-    batch::{SkipClass, SkipLimits},
+    Cause, Clock, Emit, Ending, Hook, ItemFilter, ItemState, Result, RetryPolicy, RunState, Sql, Task, TaskContext,
+    TaskState, Template, Value,
+    batch::{Batch, Chunk, Columns, Reader, SkipClass, SkipLimits, Source, TableSink},
     handler::Outcome,
 };
+use sqlx::{Connection, Executor};
 
 use crate::{
     provider::{BUSY, Move, Provider, paying},
@@ -21,6 +25,9 @@ testbed::on_both_stores!(crate::world::World:
     another_key_template_is_refused,
     dependents_wait_unless_told_otherwise,
     another_program_submits_by_sql,
+    an_idempotent_window_that_closes_pages,
+    rows_written_before_a_clear_are_still_paid,
+    an_edit_midway_starts_over_or_is_refused,
 );
 
 async fn doubt_is_settled_by_lookup(world: World) -> Result<()> {
@@ -196,5 +203,117 @@ async fn another_program_submits_by_sql(world: World) -> Result<()> {
     let state = |payload: &String| recoup::Value::from_json(payload).unwrap().get("state").unwrap().to_string();
     assert_eq!(payloads.iter().map(state).collect::<Vec<_>>(), ["delivered", "duplicate", "conflict", "invalid"]);
     assert_eq!(world.pages(), ["open"]);
+
+    world.sql(&submit("y", one).replace("'bank'", "'bnak'")).await;
+    assert_eq!(drain().await?.unknown_destinations, ["bnak"]);
+    Ok(())
+}
+
+async fn an_idempotent_window_that_closes_pages(world: World) -> Result<()> {
+    let (mut bank, clock) =
+        (Provider::default().script("a", [Move::Hang]), Clock::starting_at(jiff::Timestamp::UNIX_EPOCH));
+    bank.clock = Some(clock.clone());
+    let mut project = bank.project(&world, "a,1").await;
+    project.destinations["bank"].idempotent = Some(Duration::from_secs(60));
+    assert_eq!(
+        run_until(&project, eventually(async || bank.requests_for("a") == 1)).await?.ending(),
+        Ending::NotFinished
+    );
+    clock.advance(Duration::from_secs(61));
+    assert_eq!(run(&project).await?.items[&ItemState::Critical], 1);
+    assert_eq!((bank.requests_for("a"), world.pages()), (1, vec!["open".into()]));
+    Ok(())
+}
+
+async fn rows_written_before_a_clear_are_still_paid(world: World) -> Result<()> {
+    let bank = Provider::default();
+    bank.project(&world, "old,9\nb,2\nc,3").await;
+    world.sql("create table t (name text primary key, amount bigint); insert into t values ('old', 9)").await;
+    let mut batch =
+        paying(|_| {}).write(TableSink::new("t")).skip(SkipLimits::default().allow(SkipClass::Duplicate, 9));
+    batch.expect.count = Some(Template::literal(4.into()));
+    let project = bank.paying(&world, batch);
+    let failed = run(&project).await?;
+    assert_failed(&failed, "control totals");
+
+    world.write("in.csv", "name,amount\na,1\nold,9\nb,2\nc,3");
+    with_engine(&project, async |engine| engine.clear(&failed.run, "load", &crate::operators::order()).await).await?;
+    assert_succeeded(&run(&project).await?);
+    assert_eq!(bank.paid(), ["a|1", "b|2", "c|3"]);
+    Ok(())
+}
+
+async fn an_edit_midway_starts_over_or_is_refused(world: World) -> Result<()> {
+    let bank = Provider::default();
+    bank.project(&world, "a,1\nb,2").await;
+    with_engine(&world.loading(from_csv().write(TableSink::new("t"))), async |_| Ok(())).await?;
+    let times = |factor: u32| {
+        let body = Value::map([
+            ("name", "{{ row.name }}".into()),
+            ("amount", format!("{{{{ row.amount * {factor} }}}}").into()),
+        ]);
+        paying(|send| (send.body, send.on_delivered) = (Some(Template::from_value(&body).unwrap()), None)).chunk(1)
+    };
+    // The last row never comes, so the stop falls between the first commit and the release.
+    let stalled = bank.paying(&world, Batch { read: Arc::new(Stalling(from_csv().read)), ..times(100) });
+    run_until(&stalled, eventually(async || is_staging(&world).await)).await?;
+    assert_succeeded(&run(&bank.paying(&world, times(1))).await?);
+    assert_eq!(bank.paid(), ["a|1", "b|2"]);
+
+    world.sql("create table t (name text, amount bigint, fee bigint)").await;
+    world.write("in.csv", "name,amount\na,1\nb,x");
+    let with_fee = |fee: i64| {
+        let mut batch = from_csv().chunk(1).write(TableSink::new("t"));
+        batch.set.insert("fee".into(), Template::literal(fee.into()));
+        world.loading(batch)
+    };
+    assert_failed(&run_on(&with_fee(1), 2).await?, "line 3");
+    world.write("in.csv", "name,amount\na,1\nb,2");
+    assert_failed(&run_on(&with_fee(2), 2).await?, "`set` has changed");
+    assert_succeeded(&run_on(&with_fee(1), 2).await?);
+    Ok(())
+}
+
+async fn is_staging(world: &World) -> bool {
+    world.sql("select count(*) from recoup_staged_item").await != ["0"]
+}
+
+/// A source that gives its first chunk, and then nothing for ever.
+struct Stalling(Arc<dyn Source>);
+
+struct Stalled(Box<dyn Reader>, bool);
+
+#[recoup::async_trait]
+impl Source for Stalling {
+    fn meaning(&self) -> String {
+        self.0.meaning()
+    }
+
+    async fn open(&self, task: &TaskContext, position: Option<&str>) -> Result<Box<dyn Reader>> {
+        Ok(Box::new(Stalled(self.0.open(task, position).await?, false)))
+    }
+}
+
+#[recoup::async_trait]
+impl Reader for Stalled {
+    fn columns(&self) -> Columns {
+        self.0.columns()
+    }
+
+    async fn next_chunk(&mut self, rows: usize) -> Result<Option<Chunk>> {
+        if std::mem::replace(&mut self.1, true) { std::future::pending().await } else { self.0.next_chunk(rows).await }
+    }
+}
+
+#[tokio::test]
+async fn a_hook_that_waits_on_a_lock_holds_up_no_other_item() -> Result<()> {
+    let (world, bank) = (World::postgres().await, Provider::default());
+    let mut project = bank.project(&world, "a,1\nb,2\nc,3").await;
+    project.destinations["bank"].retry = RetryPolicy::none();
+    let mut holder = sqlx::PgConnection::connect(&world.url).await.unwrap();
+    holder.execute("begin; insert into payouts values ('b', 0)").await.unwrap();
+    let report = run(&project).await?;
+    assert_eq!((report.items[&ItemState::Delivered], report.items[&ItemState::Critical]), (2, 1));
+    assert!(world.field("pages.jsonl", "summary")[0].contains("hook: it took longer than 10s"));
     Ok(())
 }

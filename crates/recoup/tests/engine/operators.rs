@@ -116,8 +116,9 @@ async fn cancel_withdraws_only_what_is_certainly_unpaid(world: World) -> Result<
     assert_eq!((report.state, report.items[&ItemState::Withdrawn]), (RunState::Cancelled, 3));
     assert_eq!((bank.books().requests.len(), world.sql("select * from payouts").await), (2, vec!["a|1".into()]));
 
+    with_engine(&project, async |engine| engine.import_keys("bank", &["d".into()], Some(&order())).await).await?;
     assert_succeeded(&run(&project).await?);
-    assert_eq!((bank.paid(), world.pages().len()), (["a|1", "b|2", "c|3", "d|4"].map(String::from).into(), 0));
+    assert_eq!((bank.paid(), world.pages().len()), (["a|1", "b|2", "c|3"].map(String::from).into(), 0));
     Ok(())
 }
 

@@ -16,6 +16,7 @@ use crate::{operators::order, provider::BUSY, world::*};
 testbed::on_both_stores!(crate::world::World:
     a_failing_event_holds_back_its_own_key_alone,
     a_file_gets_committed_events_and_an_unrouted_one_pages,
+    events_that_always_fail_do_not_pass_for_an_outage,
 );
 
 /// Answers the listed payloads with their outcomes, once each, and takes the rest.
@@ -107,5 +108,45 @@ async fn a_file_gets_committed_events_and_an_unrouted_one_pages(world: World) ->
         world.sql("select event_id from recoup_outbox where status = 'send_success' order by id").await
     );
     assert!(world.field("pages.jsonl", "summary")[0].contains("no pattern under `outbox.routes`"));
+    Ok(())
+}
+
+async fn events_that_always_fail_do_not_pass_for_an_outage(world: World) -> Result<()> {
+    let consumer = Consumer::default();
+    *consumer.script.lock().unwrap() = vec![("bad", BUSY); 1000];
+    let destination = Destination::handler(consumer.clone()).concurrency(10);
+    let project =
+        migrated(&world).await?.destination("events", destination.retry(RetryPolicy::every(Duration::ZERO, 9)));
+    world.sql(&('a'..='j').map(|key| insert("t", key, "bad")).collect::<String>()).await;
+    with_engine(&project, async |engine| {
+        engine.start_dispatcher();
+        eventually(async || consumer.script.lock().unwrap().len() <= 990).await;
+        world.sql(&insert("t", 'z', "z")).await;
+        eventually(async || consumer.of_key('z') == ["z"]).await;
+        Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
+async fn bytes_that_are_no_text_stop_their_own_event_alone() -> Result<()> {
+    let world = World::sqlite().await;
+    let project = migrated(&world).await?;
+    world
+        .sql(
+            &[
+                insert("t", 'a', "1"),
+                insert("t", 'b', "?").replace("'?'", "cast(x'e9' as text)"),
+                insert("t", 'b', "2"),
+                insert("t", 'c', "3"),
+            ]
+            .concat(),
+        )
+        .await;
+    assert_eq!(drain(&project).await?.events.critical, 2);
+    assert_eq!(
+        (world.field("events.jsonl", "payload"), world.pages()),
+        (vec!["1".into(), "3".into()], vec!["open".into()])
+    );
     Ok(())
 }

@@ -1,14 +1,18 @@
 //! Upserts, files, and databases whose connection fails.
 
+use std::sync::Arc;
+
 use recoup::{
     Emit, Result, Sql, Task, Template,
-    batch::{FileSink, SkipClass, SkipLimits, TableSink},
+    batch::{Batch, Column, ColumnType, FileSink, FileSource, Sink, SkipClass, SkipLimits, TableSink},
 };
 use testbed::Proxy;
 
 use crate::world::*;
 
-testbed::on_both_stores!(crate::world::World: the_last_upsert_wins, a_file_appears_whole_or_not_at_all);
+testbed::on_both_stores!(crate::world::World: the_last_upsert_wins, a_file_appears_whole_or_not_at_all,
+    no_amount_is_rounded_or_dropped_unseen,
+);
 
 async fn the_last_upsert_wins(world: World) -> Result<()> {
     world.sql("create table t (name text primary key, amount bigint); insert into t values ('a', 0), ('z', 0)").await;
@@ -82,5 +86,55 @@ async fn a_lost_connection_repeats_nothing_and_skips_nothing() -> Result<()> {
             assert_eq!(report.tasks["load"].tally.as_ref().unwrap().read, 7);
         }
     }
+    Ok(())
+}
+
+async fn no_amount_is_rounded_or_dropped_unseen(world: World) -> Result<()> {
+    world.sql("create table t (name text, amount bigint); insert into t values ('a', 0)").await;
+    let mut cases: Vec<(ColumnType, &str, Arc<dyn Sink>, &str)> = vec![
+        (ColumnType::Text, "\"3,293\"", Arc::new(TableSink::new("t")), "line 2: invalid"),
+        (ColumnType::Decimal, "0.5", Arc::new(Sql::parse("insert into t values (:name, :amount)")?), "decimal places"),
+        (
+            ColumnType::Decimal,
+            "0.5",
+            Arc::new(Sql::parse("insert into t (amount) values (:amount)")?),
+            "decimal places",
+        ),
+        (
+            ColumnType::Decimal,
+            "0.5",
+            Arc::new(Sql::parse("update t set amount = :amount where name = :name")?),
+            "decimal places",
+        ),
+        (ColumnType::Integer, "1", Arc::new(TableSink::new("sieve")), "dropped 1 of 1 rows"),
+    ];
+    world.sql("create table sieve (name text, amount bigint)").await;
+    if world.url.starts_with("sqlite:") {
+        world.sql("create trigger drops before insert on sieve begin select raise(ignore); end").await;
+    } else {
+        world
+            .sql(
+                "create function drops() returns trigger language plpgsql as 'begin return null; end';
+            create trigger drops before insert on sieve for each row execute function drops();
+            create domain cash as numeric(10, 2); create table d (name text, amount cash);
+            create table m (name text, amount money); create table r (name text, amount real)",
+            )
+            .await;
+        for table in ["d", "m", "r"] {
+            cases.push((
+                ColumnType::Decimal,
+                "1234567.891",
+                Arc::new(TableSink::new(table)),
+                "than the column `amount` keeps",
+            ));
+        }
+    }
+    for (date, (kind, amount, sink, cause)) in (1..).zip(cases) {
+        world.write("in.csv", &format!("name,amount\na,{amount}"));
+        let source =
+            FileSource::new("in.csv", vec![Column::new("name", ColumnType::Text), Column::new("amount", kind)])?;
+        assert_failed(&run_on(&world.loading(Batch { write: Some(sink), ..Batch::new(source) }), date).await?, cause);
+    }
+    assert_eq!(world.sql("select * from t").await, ["a|0"]);
     Ok(())
 }

@@ -75,6 +75,10 @@ impl Sink for FileSink {
         self.columns.iter().flatten().try_for_each(|column| names.column(column)).under("columns")
     }
 
+    fn meaning(&self) -> String {
+        recoup_store::to_json(&(&self.file, self.format, &self.columns, self.escape_formulas))
+    }
+
     fn is_all_or_nothing(&self) -> bool {
         true
     }
@@ -147,7 +151,9 @@ fn append_at(path: &Path, committed: u64, bytes: &[u8]) -> io::Result<()> {
     path.parent().map_or(Ok(()), fs::create_dir_all)?;
     let file = OpenOptions::new().write(true).create(true).truncate(false).open(path)?;
     if file.metadata()?.len() < committed {
-        return Err(io::Error::other("the rows written so far are gone; run again to write them anew"));
+        return Err(io::Error::other(
+            "the rows written so far are gone; `recoup clear` makes the task write them anew",
+        ));
     }
     file.set_len(committed)?;
     file.write_all_at(bytes, committed)?;

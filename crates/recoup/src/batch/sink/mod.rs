@@ -23,6 +23,11 @@ pub trait Sink: Send + Sync + 'static {
         Ok(())
     }
 
+    /// Its settings that decide what rows become, as any text. A batch does not go on under another.
+    fn meaning(&self) -> String {
+        String::new()
+    }
+
     /// The database that its transactions are on. By default the store.
     fn database(&self) -> Option<&str> {
         None

@@ -27,6 +27,10 @@ impl Sink for Sql {
         Sql::check(self, names)
     }
 
+    fn meaning(&self) -> String {
+        recoup_store::to_json(self)
+    }
+
     fn database(&self) -> Option<&str> {
         self.database.as_deref()
     }

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use async_trait::async_trait;
-use recoup_store::Table;
+use recoup_store::{Table, to_json};
 
 use super::{
     Sink, Writer,
@@ -63,6 +63,10 @@ impl Sink for TableSink {
         self.upsert.iter().flatten().try_for_each(|column| written.column(column)).under("upsert")
     }
 
+    fn meaning(&self) -> String {
+        to_json(&(&self.table, &self.database, &self.columns, &self.upsert))
+    }
+
     fn database(&self) -> Option<&str> {
         self.database.as_deref()
     }
@@ -99,14 +103,10 @@ impl SetWrite for Target {
                 Err(error) => rejected.push((at, Rejection::new(SkipClass::Invalid, error.message()))),
             }
         }
-        let keys = match &self.upsert {
-            Some(key) => std::slice::from_ref(key),
-            None if careful => self.table.unique_keys(),
-            None => &[],
-        };
+        let keys = if careful && self.upsert.is_none() { self.table.unique_keys() } else { &[] };
         // A row that shares a key with an earlier one waits a round, and then meets it in the table.
         while !left.is_empty() {
-            for key in keys.iter().filter(|_| self.upsert.is_none()) {
+            for key in keys {
                 self.reject_existing(tx, &mut left, key, &mut rejected).await?;
             }
             let now = self.take_distinct(&mut left, keys);

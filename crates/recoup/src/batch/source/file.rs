@@ -41,6 +41,16 @@ impl Source for FileSource {
         self.spec.validate()
     }
 
+    /// Settings such as `encoding` are left out. An error may ask for one midway, and the reader then checks that the
+    /// rows before it still read the same.
+    fn meaning(&self) -> String {
+        let columns = self.spec.columns.iter().map(|column| {
+            let Column { name, from, kind, implied_decimals, position, width, .. } = column;
+            (name, from, kind.as_str(), self.scale_of(name), implied_decimals, position, width)
+        });
+        recoup_store::to_json(&columns.collect::<Vec<_>>())
+    }
+
     fn columns(&self) -> Option<Columns> {
         Some(self.spec.names())
     }

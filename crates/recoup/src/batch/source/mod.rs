@@ -22,6 +22,11 @@ pub trait Source: Send + Sync + 'static {
         Ok(())
     }
 
+    /// Its settings that decide what rows become, as any text. A batch does not go on under another.
+    fn meaning(&self) -> String {
+        String::new()
+    }
+
     /// Its columns, if they are known before it is opened.
     fn columns(&self) -> Option<Columns> {
         None

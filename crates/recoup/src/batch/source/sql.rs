@@ -60,6 +60,10 @@ impl Source for SqlSource {
         Ok(())
     }
 
+    fn meaning(&self) -> String {
+        to_json(&(&self.sql, &self.key))
+    }
+
     async fn open(&self, task: &TaskContext, position: Option<&str>) -> Result<Box<dyn Reader>> {
         let position: Position =
             position.map_or(Ok(Position::default()), serde_json::from_str).map_err(Error::failed)?;

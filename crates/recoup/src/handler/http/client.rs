@@ -168,6 +168,8 @@ impl Handler for Client {
             Ok(Exchange { reply, vars, credential }) => {
                 self.send.rules.outcome(Answer::read(reply).await, &vars, &credential.secrets)
             }
+            // The provider has refused nothing, so `on_refused` must not run.
+            Err(failure @ Failure::Malformed(_)) => Reply { verdict: NOT_APPLIED, ..self.failed(&failure) },
             Err(failure) => self.failed(&failure),
         }
     }
@@ -204,17 +206,8 @@ impl Client {
             let _ = timeout(TO_DRAIN, response::read_text(&mut reply)).await;
             return Ok(());
         }
-        let answer = Answer::read(reply).await;
-        let retry_after = answer.retry_after;
-        let reply = self.send.rules.outcome(answer, &vars, &credential.secrets);
-        match reply.verdict {
-            Outcome::Delivered => Ok(()),
-            // An event goes again after either verdict, and only this one can carry the wait.
-            Outcome::Unknown if retry_after.is_some() => {
-                Err(Reply { verdict: Outcome::NotApplied { retry_after }, ..reply })
-            }
-            _ => Err(reply),
-        }
+        let reply = self.send.rules.outcome(Answer::read(reply).await, &vars, &credential.secrets);
+        if reply.verdict == Outcome::Delivered { Ok(()) } else { Err(reply) }
     }
 
     async fn request<T>(&self, call: &Call<T>, subject: Subject<'_>) -> Result<Exchange, Failure> {

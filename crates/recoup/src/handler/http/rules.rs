@@ -44,9 +44,11 @@ impl Rules<Outcome> {
             _ => Outcome::Unknown,
         };
         let mut reply = self.judge(answer, by_status, vars, secrets);
-        if reply.verdict == NOT_APPLIED {
-            reply.verdict = Outcome::NotApplied { retry_after };
-        }
+        reply.verdict = match (reply.verdict, retry_after) {
+            (NOT_APPLIED, _) => Outcome::NotApplied { retry_after },
+            (Outcome::Unknown, Some(wait)) => Outcome::UnknownAndBusy(wait),
+            (verdict, _) => verdict,
+        };
         reply
     }
 }

@@ -5,6 +5,7 @@ use crate::handler::{Event, Queue};
 
 fn event(headers: Option<&str>) -> [Event; 1] {
     [Event {
+        is_utf8: true,
         row: 1,
         id: "e-1".to_owned(),
         topic: "payout.sent".to_owned(),
@@ -33,7 +34,7 @@ async fn an_event_is_a_post_of_its_payload_with_its_headers() {
 
 #[tokio::test]
 async fn any_2xx_acknowledges_and_nothing_else_does() {
-    let later = Outcome::NotApplied { retry_after: Some(Duration::from_secs(9)) };
+    let later = Outcome::UnknownAndBusy(Duration::from_secs(9));
     for (answer, outcome) in [
         (reply(200, &["content-type: text/html"], "<p>Thanks"), Outcome::Delivered),
         ("HTTP/1.1 200 X\r\ncontent-length: 10\r\n\r\nnever".to_owned(), Outcome::Delivered),

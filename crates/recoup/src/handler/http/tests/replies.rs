@@ -81,7 +81,7 @@ async fn the_status_decides_where_no_condition_holds() {
         (reply(403, &[], "{}"), NOT_APPLIED),
         (reply(408, &[], "{}"), Outcome::Unknown),
         (reply(409, &[], "{}"), Outcome::Unknown),
-        (reply(503, &["retry-after: 5"], "{}"), Outcome::Unknown),
+        (reply(503, &["retry-after: 5"], "{}"), Outcome::UnknownAndBusy(Duration::from_secs(5))),
         (reply(201, &[HTML], "<p>Signed out"), Outcome::Unknown),
         (reply(201, &[], page), Outcome::Unknown),
         (reply(403, &[HTML], page), Outcome::Unknown),

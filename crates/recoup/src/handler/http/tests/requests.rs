@@ -39,7 +39,7 @@ async fn a_form_nests_with_brackets() {
         server.last().body,
         "amount=0.10&memo=a%26b%3Dc+%EA%B0%92&meta%5Bok%5D=true&lines%5B0%5D%5Bid%5D=1&lines%5B1%5D%5Bid%5D=2"
     );
-    assert_reply(&client.send(Outgoing { body: "[1]", ..ITEM }).await, Outcome::Refused, "must be a map");
+    assert_reply(&client.send(Outgoing { body: "[1]", ..ITEM }).await, NOT_APPLIED, "must be a map");
 }
 
 #[tokio::test]
@@ -78,14 +78,10 @@ async fn a_value_that_would_vanish_from_the_path_is_never_sent() {
     let lookup = Lookup::new(server.url.clone() + "/transfers/{{ key }}", "false", "true").unwrap();
     let client = open(&server.http("/accounts/{{ key }}/pay").lookup(lookup));
     for key in [".", "..", ""] {
-        assert_reply(&client.send(Outgoing { key, ..ITEM }).await, Outcome::Refused, "whole segment");
+        assert_reply(&client.send(Outgoing { key, ..ITEM }).await, NOT_APPLIED, "whole segment");
         assert_reply(&client.lookup(Outgoing { key, ..ITEM }).await, Finding::Unknown, "whole segment");
     }
-    assert_reply(
-        &client.send(Outgoing { key: &"a".repeat(70_000), ..ITEM }).await,
-        Outcome::Refused,
-        "cannot be built",
-    );
+    assert_reply(&client.send(Outgoing { key: &"a".repeat(70_000), ..ITEM }).await, NOT_APPLIED, "cannot be built");
     assert!(server.seen().is_empty());
     open(&server.http("/v{{ key }}?k={{ key }}")).send(Outgoing { key: "..", ..ITEM }).await;
     assert_eq!(server.last().line, "POST /v..?k=..");

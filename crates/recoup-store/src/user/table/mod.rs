@@ -1,30 +1,33 @@
 //! A user's table as a batch writes to it: its columns and unique keys, and set-at-a-time writes.
 
-use std::{collections::HashSet, io::Write};
+mod catalog;
+mod copy;
+
+use std::collections::HashSet;
 
 use recoup_core::{Decimal, Error, Result, Text, Value, unknown_name};
 
-use super::{quote, sqlite_arg, statement::FLOAT_DIGITS, text_arg};
+use super::{quote, sqlite_arg, target::Cell, text_arg};
 use crate::{
     Tx,
-    driver::{Arg, Connection, Planner, Record, Rows, args, sqlite, translate},
+    driver::{Arg, Connection, Planner, Rows, sqlite},
 };
 
-/// PostgreSQL's table with the very name `$1`, or else the one that `$1` means as SQL, as in `books.ledger`.
-const NAMED: &str = r#"coalesce(to_regclass(quote_ident($1)),
-    case when $1 ~ '^("[^"]+"|[^\s".]+)(\.("[^"]+"|[^\s".]+))?$' then to_regclass($1) end)"#;
-
 /// A table, seen through the columns that a batch writes. Rows hold one value for each, in order.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Table {
     quoted: String,
     columns: Vec<TableColumn>,
     unique_keys: Vec<Vec<usize>>,
     takes_copy: bool,
+    /// SQLite's conflict clause.
+    on_failure: &'static str,
     has_deferred_checks: bool,
+    /// Whether a trigger could leave a row out without an error.
+    may_drop_rows: bool,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 struct TableColumn {
     name: String,
     /// The place of its value in a row.
@@ -33,10 +36,12 @@ struct TableColumn {
     cast: Option<String>,
     /// The decimal places that it keeps. The database would round away more.
     scale: Option<u32>,
-    /// Whether it turns decimals into floats.
-    floats: bool,
+    /// The digits that it keeps, if it turns decimals into floats.
+    digits: Option<u32>,
     /// Whether it keeps a 64-bit integer exact all the same.
     integers: bool,
+    /// Whether text that is no number belongs in it, or is the database's to refuse.
+    takes_any_text: bool,
 }
 
 impl Table {
@@ -60,18 +65,16 @@ impl Table {
     /// # Errors
     /// Of kind `Invalid`, naming the column.
     pub fn check(&self, row: &[Value]) -> Result<()> {
-        for column in &self.columns {
-            let Some(exact) = column.number(row) else { continue };
-            let (number, name) = (&row[column.field], &column.name);
-            if column.scale.is_some_and(|scale| exact.scale() > scale) {
-                return Err(Error::invalid(format!("{number} has more decimal places than the column `{name}` keeps")));
-            }
-            let integer = column.integers && exact.scale() == 0 && i64::try_from(exact.mantissa()).is_ok();
-            if column.floats && !integer && exact.mantissa().unsigned_abs() >= 10u128.pow(FLOAT_DIGITS) {
-                return Err(Error::invalid(format!("{number} has more digits than the column `{name}` keeps")));
-            }
-        }
-        Ok(())
+        self.columns.iter().try_for_each(|column| column.check(&row[column.field]))
+    }
+
+    /// The same for one value, if the table has that column.
+    pub(super) fn check_cell(&self, cell: &Cell, value: &Value) -> Result<()> {
+        let column = match cell {
+            Cell::Nth(at) => self.columns.get(*at),
+            Cell::Named(name) => self.columns.iter().find(|column| column.name.eq_ignore_ascii_case(name)),
+        };
+        column.map_or(Ok(()), |column| column.check(value))
     }
 
     fn names(&self) -> String {
@@ -104,48 +107,47 @@ impl Table {
         let mut seen = HashSet::<Vec<_>>::new();
         rows.iter().take_while(|row| seen.insert(key.iter().map(|at| text(self.value(row, *at))).collect())).count()
     }
-
-    /// Rows in the text format of PostgreSQL's COPY.
-    fn copy_data(&self, rows: &[&[Value]]) -> Vec<u8> {
-        let mut data = Vec::with_capacity(rows.len() * self.columns.len() * 16);
-        for row in rows {
-            for column in &self.columns {
-                match &row[column.field] {
-                    Value::Null => data.extend(br"\N"),
-                    value @ (Value::Int(_) | Value::Date(_)) => drop(write!(data, "{value}")),
-                    _ => {
-                        let Arg::Text(Some(text)) = column.arg(row) else { continue };
-                        for byte in text.bytes() {
-                            if matches!(byte, b'\\' | b'\t' | b'\n' | b'\r') {
-                                data.push(b'\\');
-                            }
-                            data.push(match byte {
-                                b'\t' => b't',
-                                b'\n' => b'n',
-                                b'\r' => b'r',
-                                other => other,
-                            });
-                        }
-                    }
-                }
-                data.push(b'\t');
-            }
-            data.pop();
-            data.push(b'\n');
-        }
-        data
-    }
 }
 
 impl TableColumn {
-    /// The number, without trailing zeros, that a column which can lose digits would read from `row`.
-    fn number(&self, row: &[Value]) -> Option<Decimal> {
-        let number = match &row[self.field] {
-            _ if self.scale.is_none() && !self.floats => None,
-            Value::Text(text) if !text.contains('_') => text.trim().parse().ok(),
+    /// The number, without trailing zeros, that a column which can lose digits would read from `value`.
+    fn number(&self, value: &Value) -> Option<Decimal> {
+        let number = match value {
+            _ if self.scale.is_none() && self.digits.is_none() => None,
+            Value::Text(text) if !text.contains('_') => Value::from_number(text.trim())?.as_decimal(),
             value => value.as_decimal(),
         };
         number.map(|number| number.normalize())
+    }
+
+    fn check(&self, value: &Value) -> Result<()> {
+        let name = &self.name;
+        let fault = match (self.number(value), value) {
+            _ if matches!(value, Value::Int(_)) && (self.integers || self.digits.is_none()) => return Ok(()),
+            // SQLite would store it as it is, and later sum it as whatever number it starts with.
+            (None, Value::Text(_)) if !self.takes_any_text && self.digits.is_some() => {
+                format!("is no number, and the column `{name}` takes numbers; give the field a `type`")
+            }
+            (None, _) => return Ok(()),
+            (Some(exact), Value::Text(text))
+                if self.takes_any_text && self.cast.is_none() && exact.to_string() != *text =>
+            {
+                format!("would be stored as the number {exact}; declare the column `{name}` as text")
+            }
+            (Some(exact), _) if self.scale.is_some_and(|scale| exact.scale() > scale) => {
+                format!("has more decimal places than the column `{name}` keeps")
+            }
+            (Some(exact), _) if self.integers && exact.scale() == 0 && i64::try_from(exact.mantissa()).is_ok() => {
+                return Ok(());
+            }
+            (Some(exact), _)
+                if self.digits.is_some_and(|digits| exact.mantissa().unsigned_abs() >= 10u128.pow(digits)) =>
+            {
+                format!("has more digits than the column `{name}` keeps")
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::invalid(format!("`{value}` {fault}")))
     }
 
     fn arg<'a>(&self, row: &'a [Value]) -> Arg<'a> {
@@ -153,7 +155,7 @@ impl TableColumn {
             // Written as 5.00, an integer would be refused by PostgreSQL and pass through a float in SQLite.
             Value::Decimal(_) | Value::Text(_)
                 if (self.scale == Some(0) || self.integers)
-                    && let Some(number) = self.number(row) =>
+                    && let Some(number) = self.number(&row[self.field]) =>
             {
                 number.to_string().into()
             }
@@ -169,10 +171,7 @@ impl Tx {
     /// # Errors
     /// If there is no such table or column.
     pub async fn table(&mut self, name: &str, written: &[(Text, usize)]) -> Result<Table> {
-        let (mut table, keys) = match self.connection {
-            Connection::Sqlite(_) => self.sqlite_table(name).await?,
-            Connection::Postgres(_) => self.postgres_table(name).await?,
-        };
+        let mut table = self.whole_table(name).await?;
         if table.columns.is_empty() {
             return Err(Error::failed(format!(
                 "there is no table `{name}`; create it first, in an `sql` task for instance"
@@ -190,14 +189,14 @@ impl Tx {
             };
             table.columns.push(TableColumn { field: *field, ..column.clone() });
         }
-        let parts = keys.iter().map(|row| Ok((row.text(0)?, row.maybe_text(1)?))).collect::<Result<Vec<_>>>()?;
+        let parts = self.key_parts(name).await?;
         let place = |name: &Option<String>| table.columns.iter().position(|column| Some(&column.name) == name.as_ref());
         let keys = parts.chunk_by(|a, b| a.0 == b.0);
         table.unique_keys = keys.filter_map(|key| key.iter().map(|(_, name)| place(name)).collect()).collect();
         Ok(table)
     }
 
-    /// Inserts all rows, or fails on one of them. With `upsert`, a row replaces the one that has its key.
+    /// Inserts all rows, or fails on one of them and must be rolled back. With `upsert`, a row replaces the one that has its key.
     pub async fn write_rows(&mut self, table: &Table, rows: &[&[Value]], upsert: Option<&[usize]>) -> Result<()> {
         if rows.is_empty() {
             return Ok(());
@@ -209,33 +208,41 @@ impl Tx {
             let set: Vec<_> = all.iter().map(quoted).map(|column| format!("{column} = excluded.{column}")).collect();
             format!(" on conflict ({}) do update set {}", key.join(", "), set.join(", "))
         });
+        let (tail, mut stored) = (on_conflict + if table.may_drop_rows { " returning 1" } else { "" }, 0);
         // The table's triggers and foreign keys run statements of their own.
         self.use_planner(Planner::Users).await?;
         match &mut self.connection {
             Connection::Sqlite(connection) => {
-                let values = rows.iter().flat_map(|row| table.columns.iter().map(|column| column.arg(row))).collect();
-                let rows = Rows { names: "".into(), width: all.len(), values };
-                // `or abort` overrides a table that would ignore or replace a row unseen.
-                let head = format!("insert or abort into {name} ({names}) values ");
-                connection.in_pieces(&head, &sqlite::tuple(all.len()), &on_conflict, &rows).await?;
+                let head = format!("insert {} into {name} ({names}) values ", table.on_failure);
+                for rows in rows.chunks(1024) {
+                    let values =
+                        rows.iter().flat_map(|row| table.columns.iter().map(|column| column.arg(row))).collect();
+                    let rows = Rows { names: "".into(), width: all.len(), values };
+                    stored += connection.in_pieces(&head, &sqlite::tuple(all.len()), &tail, &rows).await?.len();
+                }
             }
             Connection::Postgres(connection) if table.takes_copy && upsert.is_none() => {
-                let start = format!("copy {name} ({names}) from stdin");
-                let mut copy = connection.inner.copy_in_raw(&start).await.map_err(translate)?;
-                copy.send(table.copy_data(rows)).await.map_err(translate)?;
-                copy.finish().await.map_err(translate)?;
+                stored = table.copy(connection, rows).await? as usize;
             }
             Connection::Postgres(connection) => {
                 let given: Vec<_> = all.iter().map(|column| table.given(*column)).collect();
-                let sql = format!("insert into {name} ({names}) select {} from v{on_conflict}", given.join(", "));
+                let sql = format!("insert into {name} ({names}) select {} from v{tail}", given.join(", "));
                 let mut left = rows;
                 while !left.is_empty() {
                     // One statement may not change a row twice.
                     let (piece, rest) = left.split_at(upsert.map_or(left.len(), |key| table.distinct(left, key)));
-                    connection.with_arrays(&table.rows(piece, &all), &sql).await?;
+                    stored += connection.with_arrays(&table.rows(piece, &all), &sql).await?.len();
                     left = rest;
                 }
             }
+        }
+        if table.may_drop_rows && stored < rows.len() {
+            return Err(Error::failed(format!(
+                "a trigger on {name} dropped {} of {} rows, so the books would not balance; leave those rows out with \
+                 `where`, or write with `sql`",
+                rows.len() - stored,
+                rows.len()
+            )));
         }
         if table.has_deferred_checks { self.check_deferred().await } else { Ok(()) }
     }
@@ -268,70 +275,5 @@ impl Tx {
         let needed: Vec<_> = (0..table.columns.len()).filter(|at| key.contains(at) || compare.contains(at)).collect();
         let found = self.with_rows(&table.rows(rows, &needed), &sql).await?;
         found.iter().map(|row| Ok((row.int(0)?, row.maybe_int(1)?.map(|column| column as usize)))).collect()
-    }
-
-    /// The table with all its columns, and a row of index and column name for each part of each unique key.
-    async fn sqlite_table(&mut self, name: &str) -> Result<(Table, Vec<Record>)> {
-        let read = |row: &Record| {
-            // https://sqlite.org/datatype3.html#determination_of_column_affinity
-            let declared = row.text(1)?;
-            let scale = declared.contains("INT").then_some(0);
-            let keeps_text = declared.is_empty()
-                || ["CHAR", "CLOB", "TEXT", "BLOB", "ANY"].iter().any(|word| declared.contains(word));
-            let integers = !keeps_text && !["REAL", "FLOA", "DOUB"].iter().any(|word| declared.contains(word));
-            Ok(TableColumn { name: row.text(0)?, field: 0, cast: None, scale, floats: !keeps_text, integers })
-        };
-        let columns = self.query("select name, upper(type) from pragma_table_info($1)", &args![name]).await?;
-        let columns = columns.iter().map(read).collect::<Result<_>>()?;
-        let keys = "select '', name from pragma_table_info($1) where pk > 0 union all
-            select list.name, part.name from pragma_index_list($1) list, pragma_index_info(list.name) part
-            where list.\"unique\" and not list.partial and list.origin <> 'pk'";
-        let table = Table {
-            quoted: quote(name),
-            columns,
-            unique_keys: Vec::new(),
-            takes_copy: false,
-            has_deferred_checks: false,
-        };
-        Ok((table, self.query(keys, &args![name]).await?))
-    }
-
-    async fn postgres_table(&mut self, name: &str) -> Result<(Table, Vec<Record>)> {
-        let sql = format!("select attname::text, format_type(atttypid, -1),
-                case when atttypid in (20, 21, 23) then 0 when atttypid = 1700 and atttypmod >= 4 then (atttypmod - 4) & 65535 end::bigint,
-                (atttypid in (700, 701))::int::bigint, c.oid::regclass::text,
-                (relkind in ('r', 'p') and not relrowsecurity and not relhasrules)::int::bigint,
-                (select count(*) from pg_constraint where conrelid = c.oid and condeferred)
-            from pg_class c join pg_attribute on attrelid = c.oid
-            where c.oid = {NAMED} and attnum > 0 and not attisdropped");
-        let rows = self.query(&sql, &args![name]).await?;
-        let mut table = Table {
-            quoted: String::new(),
-            columns: Vec::new(),
-            unique_keys: Vec::new(),
-            takes_copy: false,
-            has_deferred_checks: false,
-        };
-        for row in &rows {
-            let scale = row.maybe_int(2)?.map(|scale| scale as u32);
-            table.columns.push(TableColumn {
-                name: row.text(0)?,
-                field: 0,
-                cast: Some(row.text(1)?),
-                scale,
-                floats: row.flag(3)?,
-                integers: false,
-            });
-            (table.quoted, table.takes_copy, table.has_deferred_checks) = (row.text(4)?, row.flag(5)?, row.flag(6)?);
-        }
-        let keys = format!(
-            "select indexrelid::text, attname::text
-            from pg_index cross join unnest(indkey::int2[]) with ordinality part(number, place)
-                left join pg_attribute on attrelid = indrelid and attnum = number
-            where indrelid = {NAMED}
-                and indisunique and indpred is null and place <= indnkeyatts
-            order by indisprimary desc, indexrelid, place"
-        );
-        Ok((table, self.query(&keys, &args![name]).await?))
     }
 }
