@@ -107,11 +107,8 @@ impl Queue {
 impl Tx {
     /// Appends events, in order.
     pub async fn add_events(&mut self, queue: Queue, events: &[NewEvent]) -> Result<()> {
-        let columns = "topic, partition_key, payload, run_id";
-        let rows =
-            events.iter().map(|event| args![&event.topic, event.key.as_ref(), &event.payload, event.run.as_ref()]);
-        let sql = format!("insert into {} ({columns}) select * from v", queue.table());
-        self.with_rows(&Rows::new(columns, rows), &sql).await.map(drop)
+        let (rows, sql) = insert_events(queue, events);
+        self.with_rows(&rows, &sql).await.map(drop)
     }
 
     /// When an event of these topics is next due, if ever. One that was never tried is due since 1970.
@@ -227,6 +224,12 @@ impl Tx {
         });
         filter
     }
+}
+
+pub(crate) fn insert_events(queue: Queue, events: &[NewEvent]) -> (Rows<'_>, String) {
+    let columns = "topic, partition_key, payload, run_id";
+    let rows = events.iter().map(|event| args![&event.topic, event.key.as_ref(), &event.payload, event.run.as_ref()]);
+    (Rows::new(columns, rows), format!("insert into {} ({columns}) select * from v", queue.table()))
 }
 
 fn read_event(row: &Record) -> Result<Event> {

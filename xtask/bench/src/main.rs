@@ -38,6 +38,8 @@ enum Workload {
     Settlement,
     /// 30,000 payments to a bank with 20 ms of latency, 64 at once.
     Payments,
+    /// The same, each booked by a hook and announced by an event.
+    BookedPayments,
     /// 1,000,000 rows into a table, beside the database's own bulk load.
     Load,
     /// The same with every 100th row a duplicate.
@@ -62,7 +64,8 @@ fn run(options: &Options) -> Result {
                 let site = || servers.site(*store);
                 match workload {
                     Workload::Settlement => settlement::measure(&site()?, rows(1_000_000)),
-                    Workload::Payments => payments::measure(&site()?, rows(30_000)),
+                    Workload::Payments => payments::measure(&site()?, rows(30_000), false),
+                    Workload::BookedPayments => payments::measure(&site()?, rows(30_000), true),
                     Workload::Load => load::beside_bare(&site()?, &site()?, rows(1_000_000)),
                     Workload::LoadDuplicates => load::with_duplicates(&site()?, rows(1_000_000)),
                 }

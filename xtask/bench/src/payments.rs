@@ -1,4 +1,4 @@
-//! How much of what a slow bank allows is used. Each payment is booked by a hook, and announced.
+//! How much of what a slow bank allows is used.
 
 use std::time::Duration;
 
@@ -26,14 +26,16 @@ pipelines:
           send:
             to: bank
             key: "{{ row.payee }}"
+"#;
+const HOOK: &str = r#"
             on_delivered:
               sql: insert into payouts values (:payee, :amount)
               emit: { topic: paid, key: "{{ row.payee }}" }
 "#;
 
-pub(crate) fn measure(site: &Site, rows: u64) -> Result<Figures> {
+pub(crate) fn measure(site: &Site, rows: u64, booked: bool) -> Result<Figures> {
     site.write("in.csv", ["payee,amount".to_owned()].into_iter().chain((1..=rows).map(|n| format!("payee {n},{n}"))))?;
-    site.write("recoup.yaml", [PIPELINE])?;
+    site.write("recoup.yaml", [PIPELINE, if booked { HOOK } else { "" }])?;
     site.sql("create table payouts (payee text primary key, amount bigint not null)")?;
     let bank = Bank::start(Behaviour { latency: LATENCY, ..Behaviour::default() })?;
     let cost = site.recoup(&["run", "pay"], &bank.url())?;
@@ -41,7 +43,7 @@ pub(crate) fn measure(site: &Site, rows: u64) -> Result<Figures> {
     let requests = bank.requests();
     ensure_equal("requests and payments", (requests.len(), bank.ledger().len()), (rows as usize, rows as usize))?;
     ensure_equal("requests at once", bank.peak_concurrency().max(CONCURRENCY), CONCURRENCY)?;
-    ensure_equal("payouts", site.sql("select count(*) from payouts")?, Some(rows as i64))?;
+    ensure_equal("payouts", site.sql("select count(*) from payouts")?, Some(rows as i64 * i64::from(booked)))?;
     let paying =
         requests.last().zip(requests.first()).map(|(last, first)| last.at - first.at).unwrap_or_default() + LATENCY;
     let rate = rows as f64 / paying.as_secs_f64();

@@ -274,10 +274,32 @@ impl Tx {
         let names = &rows.names;
         match &mut self.connection {
             Connection::Sqlite(c) => {
-                let tuple = sqlite::tuple(rows.width);
-                c.in_pieces(&format!("with v({names}) as (values "), &tuple, &format!(") {sql}"), rows).await
+                let (head, tail) = (format!("with v({names}) as (values "), format!(") {sql}"));
+                c.in_pieces((&head, &tail), (rows.values.len() / rows.width, rows.width), rows.values.iter()).await
             }
             Connection::Postgres(c) => c.with_arrays(rows, sql).await,
+        }
+    }
+}
+
+impl Tx {
+    /// Runs statements as [`Tx::with_rows`] does, in one round trip, and gives all that they return.
+    ///
+    /// They must not depend on each other or change the same row, and any `returning` must be of `id` alone.
+    pub(crate) async fn with_each(&mut self, statements: &[(Rows<'_>, &str)]) -> Result<Vec<Record>> {
+        let statements: Vec<_> = statements.iter().filter(|(rows, _)| !rows.values.is_empty()).collect();
+        let fits_sqlite = statements.iter().all(|(rows, _)| rows.values.len() <= rows.width * sqlite::FEW_ROWS);
+        self.use_planner(Planner::Ours).await?;
+        match &mut self.connection {
+            Connection::Postgres(c) if statements.len() > 1 => c.with_each(&statements).await,
+            Connection::Sqlite(c) if statements.len() > 1 && fits_sqlite => c.with_each(&statements).await,
+            _ => {
+                let mut records = Vec::new();
+                for (rows, sql) in statements {
+                    records.extend(self.with_rows(rows, sql).await?);
+                }
+                Ok(records)
+            }
         }
     }
 }

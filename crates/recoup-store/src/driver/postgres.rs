@@ -181,19 +181,41 @@ impl Connection {
 
     pub(crate) async fn with_arrays(&mut self, rows: &Rows<'_>, sql: &str) -> Result<Vec<Record>> {
         let mut bound = PgArguments::default();
-        for column in 0..rows.width {
-            let cells = rows.values[column..].iter().step_by(rows.width);
-            match rows.values[column] {
-                Arg::Int(_) => bound.add(cells.map(int).collect::<Vec<_>>()),
-                Arg::Text(_) => bound.add(cells.map(text).collect::<Vec<_>>()),
+        let sql = format!("{} {sql}", bind_arrays(rows, &mut bound)?);
+        self.fetch(sql, bound).await
+    }
+
+    pub(super) async fn with_each(&mut self, statements: &[&(Rows<'_>, &str)]) -> Result<Vec<Record>> {
+        let (mut bound, mut parts, mut returned) =
+            (PgArguments::default(), Vec::new(), "select 0 where false".to_owned());
+        for (at, (rows, sql)) in statements.iter().enumerate() {
+            parts.push(format!("s{at} as ({} {sql})", bind_arrays(rows, &mut bound)?));
+            if sql.ends_with("returning id") {
+                returned += &format!(" union all select id from s{at}");
             }
-            .map_err(Error::failed)?;
         }
-        let arrays: Vec<_> = (1..=rows.width).map(|number| format!("${number}")).collect();
-        let sql = format!("with v({}) as (select * from unnest({})) {sql}", rows.names, arrays.join(", "));
+        self.fetch(format!("with {} {returned}", parts.join(", ")), bound).await
+    }
+
+    async fn fetch(&mut self, sql: String, bound: PgArguments) -> Result<Vec<Record>> {
         let returned = self.inner.fetch(sqlx::query_with(AssertSqlSafe(sql), bound));
         returned.map_ok(Record::Postgres).try_collect().await.map_err(super::translate)
     }
+}
+
+/// Binds each column as an array, and gives the clause that makes them the table `v`.
+fn bind_arrays(rows: &Rows<'_>, bound: &mut PgArguments) -> Result<String> {
+    let mut arrays = Vec::new();
+    for column in 0..rows.width {
+        let cells = rows.values[column..].iter().step_by(rows.width);
+        match rows.values[column] {
+            Arg::Int(_) => bound.add(cells.map(int).collect::<Vec<_>>()),
+            Arg::Text(_) => bound.add(cells.map(text).collect::<Vec<_>>()),
+        }
+        .map_err(Error::failed)?;
+        arrays.push(format!("${}", bound.len()));
+    }
+    Ok(format!("with v({}) as (select * from unnest({}))", rows.names, arrays.join(", ")))
 }
 
 fn int(arg: &Arg<'_>) -> Option<i64> {

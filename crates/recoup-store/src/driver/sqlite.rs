@@ -1,6 +1,7 @@
 //! SQLite: one writer that others queue for, and readers that never wait.
 
 use std::{
+    borrow::Borrow,
     path::Path,
     sync::{
         Arc,
@@ -9,10 +10,10 @@ use std::{
     time::Duration,
 };
 
-use futures_util::TryStreamExt;
+use futures_util::{TryStreamExt, future::join};
 use recoup_core::{Error, ErrorKind, Result};
 use sqlx::{
-    Arguments, AssertSqlSafe, ConnectOptions, Executor, Sqlite, SqlitePool,
+    Arguments, AssertSqlSafe, ConnectOptions, Executor, Sqlite, SqliteConnection, SqlitePool,
     error::DatabaseError,
     pool::PoolConnection,
     query::Query,
@@ -25,6 +26,8 @@ use super::{Arg, Dialect, Record, Rows};
 pub(crate) const BUSY: &str = "database is locked";
 const MOST_PARAMETERS: usize = 32_766;
 const LARGEST_PIECE: usize = 256;
+/// Up to this many rows, a statement is prepared for each exact number.
+pub(super) const FEW_ROWS: usize = 16;
 
 pub(crate) const DIALECT: Dialect = Dialect {
     now: "cast(unixepoch('subsec') * 1000000 as integer)",
@@ -53,6 +56,8 @@ pub(crate) const DIALECT: Dialect = Dialect {
 pub(crate) struct Pool {
     writer: SqlitePool,
     readers: SqlitePool,
+    /// Stops the writer's statement. The connection that replaces it clears it.
+    writer_aborted: Arc<AtomicBool>,
 }
 
 pub(crate) struct Connection {
@@ -80,26 +85,34 @@ impl Pool {
             .statement_cache_capacity(256)
             .row_buffer_size(1024)
             .disable_statement_logging();
-        // Checkpointing seldom writes a page that many chunks touch once, not once for each chunk.
         let writing = (options.clone().create_if_missing(true).journal_mode(SqliteJournalMode::Wal))
             .pragma("cache_size", "-24000")
-            .pragma("wal_autocheckpoint", "16000")
-            .pragma("journal_size_limit", "134217728");
+            .pragma("journal_size_limit", "67108864");
         let pool = |connections| {
             // A long `sql` task may hold the writer for as long as it likes.
             let patience = Duration::from_secs(365 * 86_400);
             SqlitePoolOptions::new().max_connections(connections).test_before_acquire(false).acquire_timeout(patience)
         };
+        let writer_aborted = Arc::<AtomicBool>::default();
+        let aborted = Arc::clone(&writer_aborted);
+        let abortable = pool(1).after_connect(move |connection, _| {
+            aborted.store(false, Ordering::Relaxed);
+            Box::pin(stop_when(connection, Arc::clone(&aborted)))
+        });
         let mut tries = 0;
         let writer = loop {
             // Two processes that create the file at once collide on the switch to WAL, which does not wait.
-            match pool(1).connect_with(writing.clone()).await.map_err(super::translate) {
+            match abortable.clone().connect_with(writing.clone()).await.map_err(super::translate) {
                 Err(error) if error.kind() == ErrorKind::Transient && tries < 50 => tries += 1,
                 opened => break opened?,
             }
             tokio::time::sleep(Duration::from_millis(20)).await;
         };
-        Ok(Self { writer, readers: pool(readers).connect_lazy_with(options.pragma("query_only", "on")) })
+        Ok(Self {
+            writer,
+            writer_aborted,
+            readers: pool(readers).connect_lazy_with(options.pragma("query_only", "on")),
+        })
     }
 
     pub(super) async fn reader(&self) -> Result<Connection> {
@@ -107,7 +120,8 @@ impl Pool {
     }
 
     pub(super) async fn writer(&self) -> Result<Connection> {
-        Ok(Connection { inner: self.writer.acquire().await.map_err(super::translate)?, aborted: None })
+        let inner = self.writer.acquire().await.map_err(super::translate)?;
+        Ok(Connection { inner, aborted: Some(Arc::clone(&self.writer_aborted)) })
     }
 
     pub(super) async fn close(&self) {
@@ -117,16 +131,6 @@ impl Pool {
 }
 
 impl Connection {
-    /// Lets [`Connection::abort`] stop a user's statement, which may run for long.
-    pub(crate) async fn allow_abort(&mut self) -> Result<()> {
-        if self.aborted.is_none() {
-            let aborted = Arc::clone(self.aborted.insert(Arc::default()));
-            let mut handle = self.inner.lock_handle().await.map_err(super::translate)?;
-            handle.set_progress_handler(100_000, move || !aborted.load(Ordering::Relaxed));
-        }
-        Ok(())
-    }
-
     pub(super) fn abort(&mut self) {
         if let Some(aborted) = &self.aborted {
             aborted.store(true, Ordering::Relaxed);
@@ -134,47 +138,76 @@ impl Connection {
         self.inner.close_on_drop();
     }
 
-    /// Runs `head`, a `tuple` for each row, and `tail`, in pieces of a few sizes so that they stay prepared.
-    pub(crate) async fn in_pieces(
+    /// Lets [`Connection::abort`] stop a user's query, which may run for long. The writer always can.
+    pub(crate) async fn allow_abort(&mut self) -> Result<()> {
+        if self.aborted.is_none() {
+            let aborted = Arc::clone(self.aborted.insert(Arc::default()));
+            stop_when(&mut self.inner, aborted).await.map_err(super::translate)?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn with_each(&mut self, statements: &[&(Rows<'_>, &str)]) -> Result<Vec<Record>> {
+        let (mut script, mut args) = (String::new(), Vec::new());
+        for (rows, sql) in statements {
+            let tuples = vec![tuple(rows.width); rows.values.len() / rows.width].join(",");
+            script += &format!("with v({}) as (values {tuples}) {sql};", rows.names);
+            args.extend(&rows.values);
+        }
+        self.inner.fetch(query(&script, args)).map_ok(Record::Sqlite).try_collect().await.map_err(super::translate)
+    }
+
+    /// Runs `head`, a tuple for each of `rows` rows, and `tail`, in pieces of a few sizes so that they stay prepared.
+    pub(crate) async fn in_pieces<'a>(
         &mut self,
-        head: &str,
-        tuple: &str,
-        tail: &str,
-        rows: &Rows<'_>,
+        (head, tail): (&str, &str),
+        (mut rows, width): (usize, usize),
+        mut values: impl Iterator<Item = impl Borrow<Arg<'a>>>,
     ) -> Result<Vec<Record>> {
-        let mut records = Vec::new();
-        let mut left = &rows.values[..];
-        while !left.is_empty() {
-            let count = piece_size(left.len() / rows.width, rows.width);
-            let (piece, rest) = left.split_at(count * rows.width);
-            let sql = format!("{head}{}{tail}", vec![tuple; count].join(","));
-            let mut returned = self.inner.fetch(query(&sql, piece));
-            while let Some(row) = returned.try_next().await.map_err(super::translate)? {
-                records.push(Record::Sqlite(row));
-            }
-            left = rest;
+        let tuple = tuple(width);
+        let mut next_piece = || {
+            let count = piece_size(rows, width).min(rows);
+            rows -= count;
+            let sql = || format!("{head}{}{tail}", vec![&*tuple; count].join(","));
+            (count > 0).then(|| query(&sql(), values.by_ref().take(count * width)))
+        };
+        let (mut records, mut next) = (Vec::new(), next_piece());
+        while let Some(piece) = next {
+            // SQLite runs on a thread of its own, so the next piece is made meanwhile.
+            let (returned, made) = join(self.inner.fetch_all(piece), async { next_piece() }).await;
+            records.extend(returned.map_err(super::translate)?.into_iter().map(Record::Sqlite));
+            next = made;
         }
         Ok(records)
     }
 }
 
+async fn stop_when(connection: &mut SqliteConnection, aborted: Arc<AtomicBool>) -> sqlx::Result<()> {
+    connection.lock_handle().await?.set_progress_handler(100_000, move || !aborted.load(Ordering::Relaxed));
+    Ok(())
+}
+
 /// How many of `rows` rows go into the next statement with a tuple for each.
 pub(crate) fn piece_size(rows: usize, width: usize) -> usize {
     match rows.min(LARGEST_PIECE).min(MOST_PARAMETERS / width.max(1)) {
-        few @ ..=8 => few.max(1),
+        few @ ..=FEW_ROWS => few.max(1),
         many => 1 << many.ilog2(),
     }
 }
 
-pub(crate) fn tuple(width: usize) -> String {
+fn tuple(width: usize) -> String {
     format!("({})", vec!["?"; width].join(","))
 }
 
-pub(crate) fn query(sql: &str, args: &[Arg<'_>]) -> Query<'static, Sqlite, SqliteArguments> {
+pub(crate) fn query<'a>(
+    sql: &str,
+    args: impl IntoIterator<Item = impl Borrow<Arg<'a>>>,
+) -> Query<'static, Sqlite, SqliteArguments> {
     let mut bound = SqliteArguments::default();
-    bound.reserve(args.len(), 0);
+    let args = args.into_iter();
+    bound.reserve(args.size_hint().0, 0);
     for arg in args {
-        match arg {
+        match arg.borrow() {
             Arg::Int(value) => bound.add(*value),
             Arg::Text(value) => bound.add(value.as_deref().map(Arc::<str>::from)),
         }

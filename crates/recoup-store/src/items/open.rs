@@ -8,8 +8,9 @@ use serde::Serialize;
 
 use super::{ITEM_COLUMN_COUNT, Item, item_columns, read_item};
 use crate::{
-    TaskId, Tx,
+    NewEvent, Queue, TaskId, Tx,
     driver::{Arg, Record, Rows, args},
+    events::insert_events,
     to_json,
 };
 
@@ -84,6 +85,16 @@ impl Tx {
 
     /// Stores the items that nobody has changed since they were read, and gives their ids.
     pub async fn save_items(&mut self, items: &[&Item]) -> Result<HashSet<i64>> {
+        self.save_items_with(items, &[], &[]).await
+    }
+
+    /// As [`Tx::save_items`], and adds history and events in the same round trip, whichever items are stored.
+    pub async fn save_items_with(
+        &mut self,
+        items: &[&Item],
+        attempts: &[&Attempt],
+        events: &[NewEvent],
+    ) -> Result<HashSet<i64>> {
         let (open, closed): (Vec<&Item>, Vec<_>) = items.iter().partition(|item| item.delivery.state.is_open());
         let rows = open.iter().map(|item| {
             let delivery = &item.delivery;
@@ -102,10 +113,11 @@ impl Tx {
                 cause = v.cause, progress = v.progress, last_error = v.last_error, response = v.response
             from v where id = v.item and version = v.seen returning id";
         let names = "item, seen, state, due_at, cause, progress, last_error, response";
-        let mut saved = self.with_rows(&Rows::new(names, rows), update).await?;
+        let update = (Rows::new(names, rows), update);
         let delete = "delete from recoup_open_item where (id, version) in (select item, seen from v) returning id";
         let rows = Rows::new("item, seen", closed.iter().map(|item| args![item.id, item.version]));
-        saved.extend(self.with_rows(&rows, delete).await?);
+        let (events, emit) = insert_events(Queue::Outbox, events);
+        let saved = self.with_each(&[update, (rows, delete), insert_attempts(attempts), (events, &emit)]).await?;
         let saved: HashSet<i64> = saved.iter().map(|row| row.int(0)).collect::<Result<_>>()?;
 
         let undelivered =
@@ -137,9 +149,8 @@ impl Tx {
 
     /// Adds to items' histories.
     pub async fn add_attempts(&mut self, attempts: &[&Attempt]) -> Result<()> {
-        let rows = attempts.iter().map(|a| args![a.item, a.at, &a.action, &a.outcome, Arg::note(&*a.reply)]);
-        let rows = Rows::new("item_id, at, action, outcome, reply", rows);
-        self.with_rows(&rows, "insert into recoup_item_attempt select * from v").await.map(drop)
+        let (rows, sql) = insert_attempts(attempts);
+        self.with_rows(&rows, sql).await.map(drop)
     }
 
     /// An item's history, oldest first.
@@ -187,4 +198,9 @@ impl Tx {
         // Another run got there first, and they are open all the same.
         Ok(revived.max(1))
     }
+}
+
+fn insert_attempts<'a>(attempts: &[&'a Attempt]) -> (Rows<'a>, &'static str) {
+    let rows = attempts.iter().map(|a| args![a.item, a.at, &a.action, &a.outcome, Arg::note(&*a.reply)]);
+    (Rows::new("item_id, at, action, outcome, reply", rows), "insert into recoup_item_attempt select * from v")
 }

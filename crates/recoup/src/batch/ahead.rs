@@ -1,6 +1,6 @@
 //! Reads and prepares chunks while earlier ones are written, and hands over all that are ready at once.
 //!
-//! Chunks that are ready together share a commit. That is what lets small chunks load as fast as one large transaction.
+//! Chunks that are ready together share statements and a commit, so small chunks load as fast as large ones.
 
 use std::{sync::Arc, time::Duration};
 
@@ -16,9 +16,9 @@ use super::{
 };
 use crate::{Error, Result};
 
-/// Roughly the most memory, in KiB, that the chunks of one commit take. As much again may wait.
-const GROUP_KIB: u32 = 12 * 1024;
-/// How long a commit of several chunks may hold its locks.
+/// Roughly the most memory, in KiB, that the chunks written at once take. As much again may wait.
+const GROUP_KIB: u32 = 3 * 1024;
+/// How long writing them may take.
 const GROUP_TIME: Duration = Duration::from_millis(250);
 
 pub(super) struct ReadAhead {
@@ -60,8 +60,8 @@ impl ReadAhead {
         group
     }
 
-    /// Sizes the next group by how long this many chunks took to commit.
-    pub(super) fn committed(&mut self, chunks: usize, took: Duration) {
+    /// Sizes the next group by how long this many chunks took to write.
+    pub(super) fn written(&mut self, chunks: usize, took: Duration) {
         let fitting = GROUP_TIME.div_duration_f64(took) * chunks as f64;
         self.most_chunks = (fitting as usize).clamp(1, self.most_chunks.saturating_mul(2));
     }

@@ -6,27 +6,33 @@ use async_trait::async_trait;
 use recoup_store::{KnownKey, Tx};
 
 use super::{
-    Batch, Finished, Rejection, SkipClass, Tally, Writer,
+    Batch, Finished, Rejection, SkipClass, Tally,
     ahead::ReadAhead,
     books::{check_expected, skip_notice},
     journal::{Journal, Progress, Records, Reopening, Work},
     prepare::{Prepared, Preparer, RowPlan},
+    write::WriteChunks,
 };
 use crate::{Error, ErrorKind, Result, TaskContext, context::Held, engine::read};
 
+/// Past this many rows, a transaction goes on to further chunks.
+const LARGE: u64 = 5000;
+
 /// Runs a batch from its checkpoint to its end, and releases its items.
 pub(crate) async fn execute(batch: &Batch, held: &Held) -> Result<()> {
-    let mut reopening = Reopening::default();
+    // Keys are checked against committed rows, so a batch that sends commits each group.
+    let (mut reopening, mut may_go_on) = (Reopening::default(), batch.send.is_none());
     loop {
         let mut journal = Journal::open(held, batch.write.as_ref().and_then(|sink| sink.database())).await?;
-        let result = if journal.progress.done { Ok(()) } else { run(batch, &held.context, &mut journal).await };
+        let result =
+            if journal.progress.done { Ok(()) } else { run(batch, &held.context, &mut journal, &mut may_go_on).await };
         if !reopening.is_worthwhile(&result, journal.chunks()).await {
             return result;
         }
     }
 }
 
-async fn run(batch: &Batch, task: &TaskContext, journal: &mut Journal<'_>) -> Result<()> {
+async fn run(batch: &Batch, task: &TaskContext, journal: &mut Journal<'_>, may_go_on: &mut bool) -> Result<()> {
     let meaning = batch.meaning();
     match journal.progress.meaning.iter().find(|(part, digest)| meaning.get(*part) != Some(digest)) {
         Some(_) if batch.is_all_or_nothing() && journal.progress.all_or_nothing => journal.restart().await?,
@@ -59,13 +65,22 @@ async fn run(batch: &Batch, task: &TaskContext, journal: &mut Journal<'_>) -> Re
             break;
         }
         reject_known_keys(batch, task, &mut group).await?;
+        let is_large = journal.progress.tally.as_ref().is_some_and(|tally| tally.read >= LARGE);
         // A failure must roll back its own chunk alone, so a group that fails goes again in halves.
-        let mut parts = vec![&group[..]];
+        let (mut parts, mut went_on) = (vec![&group[..]], false);
         while let Some(chunks) = parts.pop() {
-            match journal.commit(&mut WriteChunks { batch, task, chunks, writer: &mut writer }).await {
-                Err(error)
-                    if chunks.len() > 1 && !matches!(error.kind(), ErrorKind::Transient | ErrorKind::Replaced) =>
-                {
+            let more = (*may_go_on && is_large && chunks.len() == group.len()).then_some(&mut ahead);
+            let mut work = WriteChunks { batch, task, chunks, writer: &mut writer, more, went_on: false };
+            let committed = journal.commit(&mut work).await;
+            went_on = work.went_on;
+            match committed {
+                Err(error) if error.kind() == ErrorKind::Replaced => return Err(error),
+                // The chunks that it went on to are not in memory any more. They are read again, and kept this time.
+                Err(error) if went_on => {
+                    *may_go_on = false;
+                    return Err(error.with_kind(ErrorKind::Transient));
+                }
+                Err(error) if chunks.len() > 1 && error.kind() != ErrorKind::Transient => {
                     let (first, second) = chunks.split_at(chunks.len() / 2);
                     parts.extend([second, first]);
                 }
@@ -76,9 +91,9 @@ async fn run(batch: &Batch, task: &TaskContext, journal: &mut Journal<'_>) -> Re
                 committed => committed?,
             }
         }
-        ahead.committed(group.len(), began.elapsed());
-        // Freeing many rows takes a while, and the database would stand idle.
-        tokio::task::spawn_blocking(move || drop(group));
+        if !went_on {
+            ahead.written(group.len(), began.elapsed());
+        }
     }
     let Finished { trailer, fingerprint } = ahead.finish().await?;
 
@@ -118,41 +133,6 @@ async fn reject_known_keys(batch: &Batch, task: &TaskContext, group: &mut [Prepa
         };
     }
     Ok(())
-}
-
-struct WriteChunks<'a> {
-    batch: &'a Batch,
-    task: &'a TaskContext,
-    chunks: &'a [Prepared],
-    writer: &'a mut Option<Box<dyn Writer>>,
-}
-
-#[async_trait]
-impl Work for WriteChunks<'_> {
-    async fn apply(&mut self, tx: &mut Tx, progress: &mut Progress) -> Result<Records> {
-        let mut rejected = vec![Vec::new(); self.chunks.len()];
-        if let Some(writer) = self.writer {
-            let (mut places, mut rows) = (Vec::new(), Vec::new());
-            for (chunk, prepared) in self.chunks.iter().enumerate() {
-                for (at, row) in prepared.writable() {
-                    places.push((chunk, at));
-                    rows.push(row);
-                }
-            }
-            for (at, rejection) in writer.write(tx, &rows, &mut progress.sink_position).await? {
-                let (chunk, at) =
-                    places.get(at).ok_or_else(|| Error::failed("the sink rejected a row that it was not given"))?;
-                rejected[*chunk].push((*at, rejection));
-            }
-        }
-        let mut records = Records::default();
-        for (prepared, rejected) in self.chunks.iter().zip(rejected) {
-            (progress.position, progress.permille) = (Some(prepared.chunk.position.clone()), prepared.chunk.permille);
-            let tally = progress.tally.get_or_insert_with(|| Tally::new(&self.batch.totals));
-            prepared.enter(self.batch, self.task, rejected, tally, &mut records)?;
-        }
-        Ok(records)
-    }
 }
 
 /// The last step: the input is read, and its totals agree.

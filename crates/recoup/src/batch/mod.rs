@@ -12,6 +12,7 @@ mod processor;
 mod send;
 mod sink;
 mod source;
+mod write;
 
 use std::sync::Arc;
 

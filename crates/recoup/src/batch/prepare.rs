@@ -68,11 +68,11 @@ fn size_of_value(value: &Value) -> usize {
 }
 
 impl Effects {
-    /// Each is copied into the transaction's records, and again into a statement's parameters.
+    /// Each is copied into the transaction's records, and into the parameters and buffers of two statements.
     fn size(&self) -> usize {
         let items =
             self.item.iter().map(|item| size_of::<NewItem>() + item.key.len() + item.body.len() + item.row.len());
-        3 * items.chain(self.events.iter().map(|event| size_of::<NewEvent>() + event.payload.len())).sum::<usize>()
+        8 * items.chain(self.events.iter().map(|event| size_of::<NewEvent>() + event.payload.len())).sum::<usize>()
     }
 }
 

@@ -1,6 +1,6 @@
 //! What commits together with a row or an outcome: SQL and events.
 
-use recoup_store::{NewEvent, Tx};
+use recoup_store::NewEvent;
 use serde::{Deserialize, Serialize};
 
 use super::{Names, Sql, Under, Values};
@@ -37,13 +37,6 @@ impl Hook {
             sql.check(names)?;
         }
         Emit::check_all(&self.emit, names)
-    }
-
-    pub(crate) async fn run(&self, tx: &mut Tx, rows: &[Values<'_>], run: &str) -> Result<Vec<NewEvent>> {
-        if let Some(sql) = &self.sql {
-            sql.run(tx, rows).await?;
-        }
-        rows.iter().flat_map(|row| self.emit.iter().map(move |emit| emit.render(*row, run))).collect()
     }
 }
 

@@ -124,6 +124,7 @@ impl Work for Events {
     type Done = Done;
 
     const POLL: Duration = Duration::from_millis(80);
+    const RESTS: bool = true;
 
     fn signal(shared: &Shared) -> &Signal {
         &shared.new_events

@@ -6,13 +6,14 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 use recoup_core::{
     breaker::Call,
-    delivery::{Action, Delivery, Moment, Orders, State},
+    delivery::{Action, Moment, State},
     duration::after,
 };
-use recoup_store::{Item, Lease, Tx};
+use recoup_store::{Item, Lease};
 
 use super::{
     Also, Change,
+    claim::{Candidates, Claim},
     lane::{Health, Job, Room, Work, request},
 };
 use crate::{
@@ -25,13 +26,8 @@ use crate::{
 pub(super) struct Items {
     shared: Arc<Shared>,
     outlet: Arc<Outlet>,
+    candidates: Candidates,
     has_submissions: bool,
-}
-
-/// An item whose next action is recorded as begun.
-pub(crate) struct Claimed {
-    item: Item,
-    action: Action,
 }
 
 pub(super) struct Done {
@@ -50,10 +46,16 @@ enum Performed {
 
 impl Items {
     pub(super) fn new(shared: &Arc<Shared>, outlet: &Arc<Outlet>) -> Self {
-        Self { shared: Arc::clone(shared), outlet: Arc::clone(outlet), has_submissions: false }
+        Self {
+            shared: Arc::clone(shared),
+            outlet: Arc::clone(outlet),
+            candidates: Candidates::new(outlet),
+            has_submissions: false,
+        }
     }
 
-    fn start(&self, Claimed { item, action }: Claimed) -> Job<Done> {
+    fn start(&self, claim: Claim) -> Job<Done> {
+        let (action, item) = (claim.action, claim.into_item());
         let (outlet, clock) = (Arc::clone(&self.outlet), self.shared.clock.clone());
         let work = async move {
             let began = clock.now();
@@ -106,6 +108,7 @@ impl Work for Items {
     type Done = Done;
 
     const POLL: Duration = Duration::from_millis(100);
+    const RESTS: bool = false;
 
     fn signal(shared: &Shared) -> &Signal {
         &shared.new_items
@@ -152,7 +155,8 @@ impl Work for Items {
         }
         let recorded = !done.is_empty();
         let changes = done.into_iter().map(|(done, at)| self.apply(done, at)).collect();
-        let committed = self.shared.commit_items(|| lease.step(), changes, Also::Claim(&self.outlet, room)).await?;
+        self.candidates.room = room;
+        let committed = self.shared.commit_items(|| lease.step(), changes, Also::Claim(&mut self.candidates)).await?;
         if recorded && committed.claimed.is_empty() {
             self.shared.new_events.send_replace(());
         }
@@ -171,34 +175,6 @@ impl Work for Items {
         };
         Some(Health { call, key: done.item.id, error: failed.then_some(note) })
     }
-}
-
-/// Records the next action of due items as begun.
-pub(super) async fn claim(tx: &mut Tx, outlet: &Outlet, room: Room, now: Timestamp) -> Result<Vec<Claimed>> {
-    if room.slots == 0 {
-        return Ok(Vec::new());
-    }
-    let (mut items, mut restored_at) = tx.due_items(&outlet.name, room.slots, room.untried_first, now).await?;
-    if items.is_empty() && room.untried_first {
-        (items, restored_at) = tx.due_items(&outlet.name, room.slots, false, now).await?;
-    }
-    let mut begun: Vec<(Action, Delivery)> = Vec::with_capacity(items.len());
-    for item in &mut items {
-        let mut next = item.delivery.clone();
-        let action = next.begin(&outlet.rules, Orders { withdraw: item.withdraw, restored_at }, now);
-        // A change with no request may run a hook or page, so it is recorded like an outcome, in the next turn.
-        item.delivery = if action == Action::Record { std::mem::take(&mut item.delivery) } else { next.clone() };
-        item.delivery.due = None;
-        begun.push((action, next));
-    }
-    let saved = tx.save_items(&items.iter().collect::<Vec<_>>()).await?;
-    let claimed = items.into_iter().zip(begun).filter(|(item, _)| saved.contains(&item.id));
-    Ok(claimed
-        .map(|(item, (action, delivery))| Claimed {
-            item: Item { version: item.version + 1, delivery, ..item },
-            action,
-        })
-        .collect())
 }
 
 pub(crate) async fn look_up(outlet: &Outlet, item: &Item) -> Reply<Finding> {

@@ -31,6 +31,8 @@ pub(super) trait Work: Send + 'static {
 
     /// How often to look for work that other programs add.
     const POLL: Duration;
+    /// Whether a turn that only records is followed by a rest, and not by a claim of what has become due.
+    const RESTS: bool;
 
     /// What tells of work that this process adds.
     fn signal(shared: &Shared) -> &Signal;
@@ -147,10 +149,11 @@ impl<W: Work> Lane<W> {
             let slots = if stop { 0 } else { allowance.slots };
             let mut fruitless = false;
             if !judged.is_empty() || (slots > 0 && due.is_some_and(|due| due <= now)) {
+                let only_claims = judged.is_empty() || W::RESTS;
                 let room = Room { slots, untried_first: self.gate.breaker.wants_untried() };
                 let jobs = self.work.exchange(lease, judged, room).await?;
                 self.gate.started(jobs.iter().filter(|job| job.is_request).count(), now);
-                (due, fruitless) = ((jobs.len() == slots).then_some(now), jobs.is_empty() && slots > 0);
+                (due, fruitless) = ((jobs.len() == slots).then_some(now), jobs.is_empty() && slots > 0 && only_claims);
                 jobs.into_iter().for_each(|job| drop(running.spawn(job.work)));
             }
             if running.is_empty() {

@@ -1,6 +1,8 @@
 //! The dispatcher: a loop for each destination and kind of delivery, so that an outage cannot starve its own page.
 
+mod claim;
 mod events;
+mod hooks;
 mod items;
 mod lane;
 mod outcomes;

@@ -1,32 +1,25 @@
 //! Commits what became of items, together with their history, hooks, events and incidents.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use indexmap::IndexMap;
 use jiff::Timestamp;
 use recoup_core::delivery::{Cause, Rules, State};
-use recoup_store::{Attempt, AuditEntry, Item, Queue, Step, Sum, Tx, transact};
+use recoup_store::{Attempt, AuditEntry, Item, Step, Sum, Tx, transact};
 
 use super::{
     Terms,
-    items::{Claimed, claim},
-    lane::Room,
+    claim::{Candidates, Claim},
+    hooks::Hooks,
     submissions::outcome_event,
 };
 use crate::{
-    Error, ErrorKind, Hook, Map, Result, Row, Value, counted,
-    define::{Outlet, Values},
-    duration,
+    Error, ErrorKind, Hook, Result, Value, counted,
     engine::Shared,
     grouped,
     handler::{Finding, Reply},
     incident::About,
 };
-
-/// A hook that waits on a lock must not hold every other outcome up.
-const HOOK_TIMEOUT: Duration = Duration::from_secs(10);
-/// Hooks that take longer together, plus as much again for every 200, are tried in halves.
-const SHARED_HOOK_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// An item in its next state, not stored yet.
 pub(crate) struct Change {
@@ -41,10 +34,9 @@ pub(crate) struct Change {
 }
 
 /// What else goes into the transaction.
-#[derive(Clone, Copy)]
 pub(crate) enum Also<'a> {
     Nothing,
-    Claim(&'a Outlet, Room),
+    Claim(&'a mut Candidates),
     Audit(&'a AuditEntry),
 }
 
@@ -52,7 +44,7 @@ pub(crate) enum Also<'a> {
 pub(crate) struct Committed {
     /// The changes that were stored. The others' items had been changed by someone else.
     pub saved: Vec<Item>,
-    pub claimed: Vec<Claimed>,
+    pub claimed: Vec<Claim>,
 }
 
 impl Change {
@@ -81,7 +73,7 @@ impl Change {
         self.response = Some(reply.response);
     }
 
-    fn hook(&self) -> Option<(&Terms, &Hook)> {
+    pub(super) fn hook(&self) -> Option<(&Terms, &Hook)> {
         let terms = self.terms.as_deref().filter(|_| !self.skip_hook)?;
         match self.item.delivery.state {
             State::Delivered | State::Resolved => Some((terms, terms.on_delivered.as_ref()?)),
@@ -96,16 +88,6 @@ impl Change {
         self.item.response = self.response.as_ref().map(Value::to_json).or(self.item.response.take());
         self.note(now, "hook", "failed", error.to_string());
     }
-
-    /// What the item's hook sees besides the run's variables and the row.
-    fn hook_vars(&self) -> Result<Map> {
-        let kept = || self.item.response.as_deref().map(Value::from_json).transpose();
-        let response = self.response.clone().map_or_else(kept, |response| Ok(Some(response)))?;
-        let own =
-            [("key", self.item.key.as_str().into()), ("idempotency_key", self.item.idempotency_key.as_str().into())];
-        let response = response.filter(|response| !response.is_null()).map(|response| ("response", response));
-        Ok(own.into_iter().chain(response).map(|(name, value)| (name.into(), value)).collect())
-    }
 }
 
 impl Shared {
@@ -116,7 +98,7 @@ impl Shared {
         &self,
         step: impl Fn() -> Step<'a>,
         mut changes: Vec<Change>,
-        also: Also<'_>,
+        mut also: Also<'_>,
     ) -> Result<Committed> {
         for change in &mut changes {
             change.terms = self.terms.of(self, &change.item).await?;
@@ -127,29 +109,23 @@ impl Shared {
         let (mut parts, mut committed) = (vec![changes], Committed::default());
         while let Some(mut part) = parts.pop() {
             let result = transact!(step(), |tx| {
-                let (saved, queued) = self.record(tx, &part).await?;
-                let mut claimed = Vec::new();
-                match also {
-                    Also::Claim(outlet, room) if parts.is_empty() => {
-                        claimed = claim(tx, outlet, room, self.clock.now()).await?
-                    }
-                    Also::Audit(entry) if !saved.is_empty() => {
-                        let ids = part.iter().map(|change| change.item.id).filter(|id| saved.contains(id));
-                        let target = format!("items {}", ids.map(|id| id.to_string()).collect::<Vec<_>>().join(" "));
-                        tx.audit(&AuditEntry { target, ..entry.clone() }).await?;
-                    }
-                    _ => {}
+                let mut claims = Vec::new();
+                if let (Also::Claim(candidates), true) = (&mut also, parts.is_empty()) {
+                    claims = candidates.take(tx, self.clock.now()).await?;
                 }
-                Ok((saved, queued, claimed))
+                let queued = self.record(tx, &mut part, &mut claims).await?;
+                if let (Also::Audit(entry), false) = (&also, part.is_empty()) {
+                    let ids: Vec<_> = part.iter().map(|change| change.item.id.to_string()).collect();
+                    tx.audit(&AuditEntry { target: format!("items {}", ids.join(" ")), ..(*entry).clone() }).await?;
+                }
+                Ok((queued, claims))
             });
             match result {
-                Ok((saved, queued, claimed)) => {
-                    committed
-                        .saved
-                        .extend(part.into_iter().map(|change| change.item).filter(|item| saved.contains(&item.id)));
-                    committed.claimed = claimed;
+                Ok((queued, claims)) => {
+                    committed.saved.extend(part.into_iter().map(|change| change.item));
+                    committed.claimed = claims;
                     // A busy lane leaves its events to the relay's poll, which gathers them into fewer commits.
-                    if queued && !matches!(also, Also::Claim(..)) {
+                    if queued && !matches!(also, Also::Claim(_)) {
                         self.new_events.send_replace(());
                     }
                 }
@@ -166,34 +142,36 @@ impl Shared {
         Ok(committed)
     }
 
-    /// Gives the ids that were stored, and whether that queued events or alerts.
-    async fn record(&self, tx: &mut Tx, changes: &[Change]) -> Result<(HashSet<i64>, bool)> {
-        let ids = tx.save_items(&changes.iter().map(|change| &change.item).collect::<Vec<_>>()).await?;
-        let saved: Vec<&Change> = changes.iter().filter(|change| ids.contains(&change.item.id)).collect();
-        tx.amend_items(&saved.iter().filter(|change| change.amended).map(|change| &change.item).collect::<Vec<_>>())
-            .await?;
-        tx.add_attempts(&saved.iter().flat_map(|change| &change.history).collect::<Vec<_>>()).await?;
-
-        let limit =
-            if changes.len() == 1 { HOOK_TIMEOUT } else { SHARED_HOOK_TIMEOUT * (200 + changes.len() as u32) / 200 };
-        let Ok(events) = tokio::time::timeout(limit, run_hooks(tx, &saved)).await else {
-            tx.abandon();
-            return Err(Error::failed(format!("it took longer than {}", duration::format(limit))));
-        };
-        let mut events = events?;
-        events.extend(saved.iter().filter_map(|change| outcome_event(&change.item)));
-        tx.add_events(Queue::Outbox, &events).await?;
+    /// Stores the changes and claims, and says whether that queued events or alerts.
+    ///
+    /// Those whose items someone else has changed are taken out.
+    async fn record(&self, tx: &mut Tx, changes: &mut Vec<Change>, claims: &mut Vec<Claim>) -> Result<bool> {
+        let hooks = Hooks::of(changes)?;
+        let mut events = hooks.events()?;
+        events.extend(changes.iter().filter_map(|change| outcome_event(&change.item)));
+        let items = changes.iter().map(|change| &change.item).chain(claims.iter().map(|claim| &claim.item));
+        let history: Vec<_> = changes.iter().flat_map(|change| &change.history).collect();
+        let saved = tx.save_items_with(&items.collect::<Vec<_>>(), &history, &events).await?;
+        claims.retain(|claim| saved.contains(&claim.item.id));
+        if changes.iter().any(|change| !saved.contains(&change.item.id)) {
+            changes.retain(|change| saved.contains(&change.item.id));
+            // Their history and events are written already, so the transaction goes again without them.
+            return Err(Error::new(ErrorKind::Transient, "an item has changed meanwhile"));
+        }
+        let amended: Vec<_> = changes.iter().filter(|change| change.amended).map(|change| &change.item).collect();
+        tx.amend_items(&amended).await?;
+        hooks.run_sql(tx).await?;
 
         let mut by_destination: IndexMap<&str, Vec<&Change>> = IndexMap::new();
         for change in
-            saved.iter().filter(|change| change.was_critical != (change.item.delivery.state == State::Critical))
+            changes.iter().filter(|change| change.was_critical != (change.item.delivery.state == State::Critical))
         {
             by_destination.entry(&change.item.destination).or_default().push(change);
         }
         for (destination, changes) in &by_destination {
             self.review_critical(tx, destination, changes).await?;
         }
-        Ok((ids, !events.is_empty() || !by_destination.is_empty()))
+        Ok(!events.is_empty() || !by_destination.is_empty())
     }
 
     /// Pages for items that have become critical, and closes the incident when the last one no longer is.
@@ -212,26 +190,6 @@ impl Shared {
             _ => Ok(()),
         }
     }
-}
-
-/// Runs each hook once for all the items that share it, and gives the events.
-async fn run_hooks(tx: &mut Tx, changes: &[&Change]) -> Result<Vec<recoup_store::NewEvent>> {
-    let hooked: Vec<_> = changes.iter().filter_map(|change| Some((*change, change.hook()?))).collect();
-    let mut events = Vec::new();
-    for group in hooked.chunk_by(|(_, (_, a)), (_, (_, b))| std::ptr::eq(*a, *b)) {
-        let (terms, hook) = group[0].1;
-        let unpack = |(change, _): &(&Change, _)| {
-            let (columns, values): (Vec<_>, Vec<_>) = super::terms::read_row(&change.item)?.into_iter().unzip();
-            Ok((change.hook_vars()?, columns, values))
-        };
-        let unpacked = group.iter().map(unpack).collect::<Result<Vec<_>>>()?;
-        let mut rows = Vec::with_capacity(unpacked.len());
-        for (more, columns, values) in &unpacked {
-            rows.push(Values { vars: &terms.vars, more: Some(more), row: Some(Row { columns, values }) });
-        }
-        events.extend(hook.run(tx, &rows, &terms.run).await?);
-    }
-    Ok(events)
 }
 
 fn critical_summary(destination: &str, items: &[&Item]) -> String {

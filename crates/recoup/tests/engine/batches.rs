@@ -12,6 +12,7 @@ use crate::{operators::order, world::*};
 
 testbed::on_both_stores!(crate::world::World:
     a_limit_of_three_allows_three,
+    a_long_transaction_still_fails_at_its_own_chunk,
     only_the_same_values_are_a_duplicate,
     fees_are_exact_and_every_row_is_accounted_for,
     the_trailer_is_checked,
@@ -54,6 +55,26 @@ async fn a_limit_of_three_allows_three(world: World) -> Result<()> {
     with_engine(&lenient, async |engine| engine.clear(&report.run, "load", &order()).await).await?;
     assert_succeeded(&run(&lenient).await?);
     assert_eq!(world.sql("select count(*) from t").await, ["100"]);
+    Ok(())
+}
+
+async fn a_long_transaction_still_fails_at_its_own_chunk(world: World) -> Result<()> {
+    world.sql(TABLE).await;
+    let write = |bad| {
+        let row =
+            |n: u32| if n == bad { "r0,2\n".to_owned() } else { format!("r{},1\n", if n == 20_500 { 0 } else { n }) };
+        world.write("in.csv", &format!("name,amount\n{}", (0..40_000).map(row).collect::<String>()));
+    };
+    let project = world.loading(from_csv().write(TableSink::new("t")).skip(duplicates()));
+    write(30_500);
+    assert_failed(&run(&project).await?, "line 30502: conflict");
+    assert_eq!(world.sql("select count(*) from t").await, ["29999"]);
+    write(40_000);
+    let tally = run(&project).await?.tasks["load"].tally.clone().unwrap();
+    assert_eq!(
+        (tally.read, tally.written, world.sql("select count(*) from t").await),
+        (40_000, 39_999, vec!["39999".into()])
+    );
     Ok(())
 }
 

@@ -9,7 +9,7 @@ use super::{Table, TableColumn};
 use crate::driver::{Arg, postgres::Connection, translate};
 
 /// The server works on one piece while the next is encoded.
-const PIECE_BYTES: usize = 64 * 1024;
+const PIECE_BYTES: usize = 16 * 1024;
 const BINARY_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
 const EPOCH: Date = date(2000, 1, 1);
 const SMALL: Range<i64> = i16::MIN as i64..i16::MAX as i64 + 1;

@@ -10,7 +10,7 @@ use recoup_core::{Decimal, Error, Result, Text, Value, unknown_name};
 use super::{quote, sqlite_arg, target::Cell, text_arg};
 use crate::{
     Tx,
-    driver::{Arg, Connection, Planner, Rows, sqlite},
+    driver::{Arg, Connection, Planner, Rows},
 };
 
 /// A table, seen through the columns that a batch writes. Rows hold one value for each, in order.
@@ -214,12 +214,9 @@ impl Tx {
         match &mut self.connection {
             Connection::Sqlite(connection) => {
                 let head = format!("insert {} into {name} ({names}) values ", table.on_failure);
-                for rows in rows.chunks(1024) {
-                    let values =
-                        rows.iter().flat_map(|row| table.columns.iter().map(|column| column.arg(row))).collect();
-                    let rows = Rows { names: "".into(), width: all.len(), values };
-                    stored += connection.in_pieces(&head, &sqlite::tuple(all.len()), &tail, &rows).await?.len();
-                }
+                let width = all.len();
+                let values = (0..rows.len() * width).map(|at| table.columns[at % width].arg(rows[at / width]));
+                stored = connection.in_pieces((&head, &tail), (rows.len(), width), values).await?.len();
             }
             Connection::Postgres(connection) if table.takes_copy && upsert.is_none() => {
                 stored = table.copy(connection, rows).await? as usize;

@@ -47,8 +47,8 @@ pub trait Sink: Send + Sync + 'static {
 pub trait Writer: Send {
     /// Writes all rows but those that it rejects, which it gives by their place in `rows`.
     ///
-    /// The transaction may roll back and the call be repeated. `position` is the writer's own note, as last committed;
-    /// it starts empty. An error of kind `Transient` replays the chunk, and any other fails the task.
+    /// The transaction may roll back and the call be repeated. `position` is the writer's own note, which rolls
+    /// back too; it starts empty. An error of kind `Transient` replays the chunk, and any other fails the task.
     async fn write(&mut self, tx: &mut Tx, rows: &[&[Value]], position: &mut String)
     -> Result<Vec<(usize, Rejection)>>;
 

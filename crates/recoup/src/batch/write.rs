@@ -1,0 +1,88 @@
+//! One transaction of a batch: writes chunks, and enters them in the books.
+
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use recoup_store::Tx;
+
+use super::{
+    Batch, Tally, Writer,
+    ahead::ReadAhead,
+    journal::{Progress, Records, Work},
+    prepare::Prepared,
+};
+use crate::{Error, Result, TaskContext};
+
+/// How long a transaction goes on to further chunks. Each commit rewrites every index page that it touched.
+const LONGEST: Duration = Duration::from_millis(750);
+/// It holds its locks no longer than this for a source that has nothing ready.
+const PATIENCE: Duration = Duration::from_millis(10);
+const MOST_RECORDS: usize = 5000;
+
+pub(super) struct WriteChunks<'a> {
+    pub batch: &'a Batch,
+    pub task: &'a TaskContext,
+    pub chunks: &'a [Prepared],
+    pub writer: &'a mut Option<Box<dyn Writer>>,
+    /// Further chunks, if the transaction may go on to them.
+    pub more: Option<&'a mut ReadAhead>,
+    /// Whether it did. It cannot be replayed then.
+    pub went_on: bool,
+}
+
+#[async_trait]
+impl Work for WriteChunks<'_> {
+    async fn apply(&mut self, tx: &mut Tx, progress: &mut Progress) -> Result<Records> {
+        if self.went_on {
+            return Err(Error::failed("the transaction must be repeated"));
+        }
+        let (mut records, began) = (Records::default(), Instant::now());
+        self.write(tx, self.chunks, progress, &mut records).await?;
+        while began.elapsed() < LONGEST
+            && records.skips.len() + records.events.len() < MOST_RECORDS
+            && let Some(ahead) = &mut self.more
+            && let Ok(group) = tokio::time::timeout(PATIENCE, ahead.next_group()).await
+            && !group.is_empty()
+        {
+            let writing = Instant::now();
+            self.went_on = true;
+            self.write(tx, &group, progress, &mut records).await?;
+            self.more.iter_mut().for_each(|ahead| ahead.written(group.len(), writing.elapsed()));
+            // Freeing many rows takes a while, and the database would stand idle.
+            tokio::task::spawn_blocking(move || drop(group));
+        }
+        Ok(records)
+    }
+}
+
+impl WriteChunks<'_> {
+    async fn write(
+        &mut self,
+        tx: &mut Tx,
+        chunks: &[Prepared],
+        progress: &mut Progress,
+        records: &mut Records,
+    ) -> Result<()> {
+        let mut rejected = vec![Vec::new(); chunks.len()];
+        if let Some(writer) = self.writer {
+            let (mut places, mut rows) = (Vec::new(), Vec::new());
+            for (chunk, prepared) in chunks.iter().enumerate() {
+                for (at, row) in prepared.writable() {
+                    places.push((chunk, at));
+                    rows.push(row);
+                }
+            }
+            for (at, rejection) in writer.write(tx, &rows, &mut progress.sink_position).await? {
+                let (chunk, at) =
+                    places.get(at).ok_or_else(|| Error::failed("the sink rejected a row that it was not given"))?;
+                rejected[*chunk].push((*at, rejection));
+            }
+        }
+        for (prepared, rejected) in chunks.iter().zip(rejected) {
+            (progress.position, progress.permille) = (Some(prepared.chunk.position.clone()), prepared.chunk.permille);
+            let tally = progress.tally.get_or_insert_with(|| Tally::new(&self.batch.totals));
+            prepared.enter(self.batch, self.task, rejected, tally, records)?;
+        }
+        Ok(())
+    }
+}
