@@ -20,7 +20,7 @@ pub(crate) fn signal_or(wait: Option<Duration>) -> Result<impl Future<Output = (
     tokio::spawn(async move {
         let mut next = async || tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} };
         next().await;
-        say("Stopping once the requests in flight are recorded. A second signal stops at once.");
+        say("Stopping once the work in flight is recorded. A second signal stops at once.");
         let _ = stop.send(());
         next().await;
         std::process::exit(Exit::NotFinished as i32);

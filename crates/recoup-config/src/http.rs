@@ -107,11 +107,11 @@ fn tls(node: &Node) -> Result<Tls> {
     })
 }
 
-fn method(node: &Node) -> Result<Method> {
+pub(crate) fn method(node: &Node) -> Result<Method> {
     node.parse_with(|name| name.to_uppercase().parse())
 }
 
-fn headers(node: &Node) -> Result<IndexMap<String, Secret>> {
+pub(crate) fn headers(node: &Node) -> Result<IndexMap<String, Secret>> {
     node.named(secret_template)
 }
 

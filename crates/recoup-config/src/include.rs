@@ -12,7 +12,7 @@ use crate::{
     yaml::{Entries, Node, Reader},
 };
 
-const SECTIONS: [&str; 4] = ["databases", "policies", "destinations", "pipelines"];
+const SECTIONS: [&str; 5] = ["databases", "policies", "presets", "destinations", "pipelines"];
 const MOST_FILES: usize = 1000;
 const DEEPEST: usize = 16;
 
@@ -21,7 +21,7 @@ struct Merger<'a> {
     folder: &'a Path,
     reader: Reader,
     /// For each of [`SECTIONS`], where it first stands and all of its entries.
-    sections: [(Option<Node>, Entries); 4],
+    sections: [(Option<Node>, Entries); SECTIONS.len()],
     /// The files that are being read, outermost first.
     open: Vec<PathBuf>,
     seen: HashSet<PathBuf>,

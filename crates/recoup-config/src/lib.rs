@@ -23,6 +23,7 @@ mod project;
 mod redact;
 mod retry;
 mod sql;
+mod task;
 mod yaml;
 
 use std::path::{Path, PathBuf};

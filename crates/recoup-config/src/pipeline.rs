@@ -1,65 +1,79 @@
-//! Pipelines and their tasks.
+//! Pipelines: their schedule and limits.
 
-use std::time::Duration;
-
-use recoup::{Action, Command, Defaults, Pipeline, Task};
+use recoup::{Deadline, Error, Pipeline, Schedule, unknown_name};
 
 use crate::{
     Result,
-    batch::batch,
-    retry::Policies,
-    sql::sql,
-    yaml::{Fields, Node},
+    project::alerts,
+    task::{Shared, task, timeout},
+    yaml::Node,
 };
 
-pub(crate) fn pipeline(node: &Node, policies: &Policies) -> Result<Pipeline> {
+const AVERAGED_RUNS: u32 = 10;
+
+pub(crate) fn pipeline(node: &Node, shared: &Shared) -> Result<Pipeline> {
     node.fields(|fields| {
         let mut pipeline = Pipeline::new();
         fields.set("params", &mut pipeline.params, |all| all.named(Node::value))?;
-        fields.set("timezone", &mut pipeline.timezone, |node| node.parse_with(recoup::time_zone))?;
-        fields.set("defaults", &mut pipeline.defaults, |node| node.fields(|fields| defaults(fields, policies)))?;
-        pipeline.tasks = fields.need("tasks", |all| all.named(|node| task(node, policies)))?;
+        let zone = fields.get("timezone", |node| node.parse_with(recoup::time_zone))?;
+        let has_zone = zone.map(|zone| pipeline.timezone = zone).is_some();
+        pipeline.schedule = fields.get("schedule", |node| schedule(node, &mut pipeline, has_zone))?;
+        pipeline.timeout = fields.get("timeout", timeout)?;
+        pipeline.deadline = fields.get("deadline", deadline)?;
+        pipeline.retry_budget = fields.get("retry_budget", Node::count)?;
+        pipeline.max_active_runs = fields.get("max_active_runs", Node::count)?;
+        pipeline.alerts = fields.get("alerts", alerts)?;
+        fields.set("defaults", &mut pipeline.defaults, |node| node.fields(|fields| shared.settings(fields)))?;
+        pipeline.tasks = fields.need("tasks", |all| all.named(|node| task(node, shared)))?;
         Ok(pipeline)
     })
 }
 
-/// The settings that a task, its pipeline and the project may each give.
-pub(crate) fn defaults(fields: &mut Fields<'_>, policies: &Policies) -> Result<Defaults> {
-    Ok(Defaults { retry: fields.get("retry", |node| policies.retry(node))?, timeout: fields.get("timeout", timeout)? })
-}
-
-fn timeout(node: &Node) -> Result<Duration> {
-    Some(node.duration()?).filter(|limit| !limit.is_zero()).ok_or_else(|| node.error("must be longer than 0s"))
-}
-
-fn task(node: &Node, policies: &Policies) -> Result<Task> {
+/// A schedule's zone is its pipeline's, so it may be given in either place.
+fn schedule(node: &Node, pipeline: &mut Pipeline, has_zone: bool) -> Result<Schedule> {
+    if node.is_scalar() {
+        return node.parse_with(Schedule::new);
+    }
     node.fields(|fields| {
-        let mut task = Task::new(Action::Noop);
-        fields.set("after", &mut task.after, Node::names)?;
-        task.trigger_rule = fields.get("trigger_rule", Node::parse)?;
-        fields.set("role", &mut task.role, Node::parse)?;
-        fields.set("allow_failure", &mut task.allow_failure, Node::bool)?;
-        task.settings = defaults(fields, policies)?;
-        task.action = match fields.one_of(&["run", "sql", "batch", "noop"])? {
-            "run" => command(fields)?.into(),
-            "sql" => sql(fields)?.into(),
-            "batch" => fields.need("batch", batch)?.into(),
-            _ => fields.need("noop", noop)?,
-        };
-        Ok(task)
+        fields.set("timezone", &mut pipeline.timezone, |node| match has_zone {
+            true => Err(node.error("the pipeline has a `timezone` already; keep one")),
+            false => node.parse_with(recoup::time_zone),
+        })?;
+        let catchup = fields.get("catchup", Node::bool)?.unwrap_or_default();
+        let start = fields.get("start", |node| node.parse_with(|text| pipeline.time(text)))?;
+        Ok(Schedule { cron: fields.need("cron", Node::parse)?, catchup, start })
     })
 }
 
-fn command(fields: &mut Fields<'_>) -> Result<Command> {
-    let mut command = Command::new(fields.need("run", script)?);
-    fields.set("env", &mut command.env, |all| all.named(Node::text_template))?;
-    Ok(command)
+fn deadline(node: &Node) -> Result<Deadline> {
+    if node.is_scalar() {
+        return node.duration().map(Deadline::AfterLogicalTime);
+    }
+    node.fields(|fields| {
+        if fields.one_of(&["after", "at"])? == "at" {
+            return fields.need("at", fixed_time);
+        }
+        let wait = fields.need("after", Node::duration)?;
+        let from = |name: &str| match name {
+            "logical_time" => Ok(Deadline::AfterLogicalTime(wait)),
+            "queued" => Ok(Deadline::AfterQueueing(wait)),
+            "average_runtime" => Ok(Deadline::AfterAverage { runs: AVERAGED_RUNS, margin: wait }),
+            _ => Err(Error::usage(unknown_name("start", name, ["logical_time", "queued", "average_runtime"]))),
+        };
+        let mut deadline =
+            fields.get("from", |node| node.parse_with(from))?.unwrap_or(Deadline::AfterLogicalTime(wait));
+        if let Deadline::AfterAverage { runs, .. } = &mut deadline {
+            fields.set("runs", runs, Node::count)?;
+        }
+        Ok(deadline)
+    })
 }
 
-fn script(node: &Node) -> Result<String> {
-    Some(node.text()?).filter(|script| !script.trim().is_empty()).ok_or_else(|| node.error("the command is empty"))
-}
-
-fn noop(node: &Node) -> Result<Action> {
-    node.bool()?.then_some(Action::Noop).ok_or_else(|| node.error("can only be `true`"))
+fn fixed_time(node: &Node) -> Result<Deadline> {
+    node.convert("a time of day such as 06:00, or an instant such as 2026-03-31T06:00:00+09:00", |text| {
+        match text.len() <= "06:00:00".len() {
+            true => text.parse().ok().filter(|_| text.contains(':')).map(Deadline::TimeOfDay),
+            false => text.parse().ok().map(Deadline::At),
+        }
+    })
 }

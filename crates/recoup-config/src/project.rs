@@ -1,12 +1,13 @@
 //! The top level.
 
-use recoup::{Alerts, Project};
+use recoup::{Alerts, Defaults, Project};
 
 use crate::{
     Result,
     destination::destination,
-    pipeline::{defaults, pipeline},
+    pipeline::pipeline,
     retry::{Policies, policy},
+    task::Shared,
     yaml::{Fields, Node},
 };
 
@@ -43,22 +44,26 @@ fn store(top: &mut Fields<'_>) -> Result<Project> {
 }
 
 fn rest(top: &mut Fields<'_>, project: &mut Project) -> Result<()> {
-    let policies = &Policies(top.get("policies", |all| all.named(policy))?.unwrap_or_default());
+    let policies = Policies(top.get("policies", |all| all.named(policy))?.unwrap_or_default());
+    let mut shared = Shared { policies, presets: Defaults::presets() };
+    let presets = top.get("presets", |all| all.named(|node| node.fields(|fields| shared.settings(fields))))?;
+    shared.presets.extend(presets.unwrap_or_default());
+    let policies = &shared.policies;
     top.set("databases", &mut project.databases, |all| all.named(Node::secret))?;
     top.set("workers", &mut project.workers, Node::count)?;
     top.set("max_retry_delay", &mut project.max_retry_delay, Node::duration)?;
-    top.set("defaults", &mut project.defaults, |node| node.fields(|fields| defaults(fields, policies)))?;
+    top.set("defaults", &mut project.defaults, |node| node.fields(|fields| shared.settings(fields)))?;
     top.set("destinations", &mut project.destinations, |all| all.named(|node| destination(node, policies)))?;
     top.get("outbox", |node| {
         node.fields(|outbox| outbox.set("routes", &mut project.routes, |all| all.named(Node::text)))
     })?;
     top.set("alerts", &mut project.alerts, alerts)?;
-    top.set("pipelines", &mut project.pipelines, |all| all.named(|node| pipeline(node, policies)))?;
+    top.set("pipelines", &mut project.pipelines, |all| all.named(|node| pipeline(node, &shared)))?;
     top.allow(&["include"]);
     Ok(())
 }
 
-fn alerts(node: &Node) -> Result<Alerts> {
+pub(crate) fn alerts(node: &Node) -> Result<Alerts> {
     node.fields(|fields| {
         let mut alerts = Alerts::default();
         fields.set("page", &mut alerts.page, Node::names)?;

@@ -32,6 +32,8 @@ pub enum ErrorKind {
     Transient,
     /// Another process has taken over this work.
     Replaced,
+    /// A task's failure that no retry can mend.
+    Permanent,
     /// Anything else.
     Failed,
 }
@@ -55,6 +57,11 @@ impl Error {
     /// An error of kind [`ErrorKind::Failed`].
     pub fn failed(message: impl fmt::Display) -> Self {
         Self::new(ErrorKind::Failed, message)
+    }
+
+    /// An error of kind [`ErrorKind::Permanent`]: the task that gives it fails at once, whatever retries remain.
+    pub fn permanent(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Permanent, message)
     }
 
     /// What a caller can do about it.

@@ -4,6 +4,8 @@
 
 pub mod breaker;
 mod chunk;
+pub mod course;
+pub mod deadline;
 pub mod delivery;
 pub mod duration;
 mod error;
@@ -14,6 +16,7 @@ mod json;
 mod named;
 mod number;
 pub mod retry;
+pub mod schedule;
 pub mod skip;
 mod suggest;
 pub mod tally;

@@ -39,7 +39,7 @@ pub struct Step {
 /// How a task's attempt failed, as `only` and `except` name it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Failure {
-    /// A command ended with this exit code.
+    /// A command ended with this exit code, or a request with this status.
     Exit(i32),
     /// The attempt ran out of time.
     Timeout,

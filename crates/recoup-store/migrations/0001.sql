@@ -35,10 +35,44 @@ create table recoup_run (
     cancel_requested bigint not null default 0,
     error text,
     started_at bigint not null,
-    ended_at bigint
+    ended_at bigint,
+    began_at bigint,
+    timeout_at bigint,
+    timed_out bigint not null default 0,
+    deadline_at bigint,
+    retries bigint not null default 0,
+    waiting_for text
 );
 create index recoup_run_recent on recoup_run (started_at);
+create index recoup_run_logical on recoup_run (pipeline, logical_time);
+create index recoup_run_queued on recoup_run (pipeline, logical_time) where state = 'queued';
+create index recoup_run_active on recoup_run (pipeline) where state in ('running', 'settling');
+create index recoup_run_cancelling on recoup_run (id) where cancel_requested = 1 and state in ('queued', 'failed');
+create index recoup_run_deadline on recoup_run (deadline_at) where deadline_at is not null;
 create index recoup_run_unfinished on recoup_run (pipeline) where state <> 'success' and state <> 'cancelled';
+
+-- Why a run keeps an incident open. The incident closes with its last alarm.
+create table recoup_run_alarm (
+    run_id text not null,
+    cause text not null,
+    primary key (run_id, cause)
+){compact};
+create index recoup_run_alarm_cause on recoup_run_alarm (cause);
+
+-- Its lock makes each fire happen once, and keeps `max_active_runs` across processes.
+create table recoup_pipeline (
+    name text not null primary key,
+    paused bigint not null default 0,
+    unpaused_at bigint,
+    schedule text,
+    seen_until bigint
+);
+
+create table recoup_missed_fire (
+    pipeline text not null,
+    logical_time bigint not null,
+    primary key (pipeline, logical_time)
+){compact};
 
 create table recoup_task (
     run_id text not null,
@@ -53,6 +87,7 @@ create table recoup_task (
     ended_at bigint,
     error text,
     outputs text,
+    generation bigint not null,
     primary key (run_id, name)
 ){compact};
 
@@ -60,8 +95,10 @@ create table recoup_task_log (
     run_id text not null,
     task text not null,
     attempt bigint not null,
+    first_byte bigint not null,
+    end_byte bigint not null,
     log text not null,
-    primary key (run_id, task, attempt)
+    primary key (run_id, task, attempt, first_byte)
 );
 
 create table recoup_checkpoint (

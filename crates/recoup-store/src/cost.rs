@@ -146,6 +146,8 @@ async fn cost(tx: &mut Tx, operation: Operation) -> Result<i64> {
 /// Runs every operation, keeps nothing, and names those that cost too much.
 async fn costly(database: &Database) -> Result<Vec<(&'static str, i64)>> {
     let mut costs = Vec::new();
+    // SQLite charges the first statement after `analyze` for reading the statistics.
+    database.read().await?.run("none").await?;
     for (name, operation) in READS {
         costs.push((*name, cost(&mut database.read().await?, *operation).await?));
     }

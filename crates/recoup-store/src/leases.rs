@@ -130,6 +130,15 @@ impl Node {
         })
     }
 
+    /// Gives up this node's leases, except those whose names start with `kept`.
+    ///
+    /// # Errors
+    /// If the store fails.
+    pub async fn release_all_but(&self, kept: &str) -> Result<()> {
+        let sql = "update recoup_lease set node = null, epoch = epoch + 1 where node = $1 and name not like $2 || '%'";
+        transact!(self.database().repeatable(), |tx| tx.execute(sql, &args![self.id(), kept]).await).map(drop)
+    }
+
     pub(crate) fn id(&self) -> i64 {
         self.0.id
     }
@@ -168,6 +177,16 @@ impl Tx {
     /// The time on the database's clock, which every node shares.
     pub async fn now(&mut self) -> Result<Timestamp> {
         self.query_one(&format!("select {}", self.dialect().now), &[]).await?.time(0)
+    }
+
+    /// The host and process id of the node that holds the lease `name`, unless its time has run out.
+    pub async fn holder(&mut self, name: &str) -> Result<Option<(String, u32)>> {
+        let sql = format!(
+            "select host, pid from recoup_node
+            where id = (select node from recoup_lease where name = $1) and alive_until > {}",
+            self.dialect().now
+        );
+        self.query_first(&sql, &args![name]).await?.map(|row| Ok((row.text(0)?, row.int(1)?))).transpose()
     }
 
     pub(crate) async fn renew(&mut self, node: &Node) -> Result<()> {

@@ -14,9 +14,11 @@ mod incidents;
 mod items;
 mod leases;
 mod migrate;
+mod pipelines;
 mod receipts;
 mod runs;
 mod step;
+mod tasks;
 mod user;
 
 pub use audit::AuditEntry;
@@ -28,9 +30,12 @@ pub use incidents::Incident;
 pub use items::{Attempt, Item, ItemFilter, ItemSums, KeyRule, KnownKey, NewItem, OpenItems, Release, Submission, Sum};
 pub use leases::{Lease, Node};
 pub use migrate::FORMAT_VERSION;
+pub use pipelines::PipelineState;
 pub use receipts::Receipt;
-pub use runs::{Run, RunFilter, Task, TaskId};
+pub use recoup_core::course::{Run, Task};
+pub use runs::RunFilter;
 pub use step::Step;
+pub use tasks::{LogPiece, TaskId};
 pub use user::{Cursor, Statement, Table};
 
 /// The stored form of one of Recoup's own types.

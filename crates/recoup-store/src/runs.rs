@@ -1,10 +1,9 @@
-//! Runs and their tasks.
+//! Runs, and the alarms that they keep open.
 
-use jiff::{Timestamp, civil::Date};
-use recoup_core::{
-    Map, Result,
-    graph::{RunState, TaskState},
-};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use recoup_core::{Result, course::Run, graph::RunState};
 
 use crate::{
     Tx,
@@ -13,36 +12,8 @@ use crate::{
 };
 
 const RUN: &str = "id, pipeline, state, logical_time, date, interval_start, interval_end, params, cancel_requested,
-    error, started_at, ended_at";
-const TASK: &str =
-    "run_id, name, position, state, attempts, failures, crashes, due_at, started_at, ended_at, error, outputs";
-
-/// One run of a pipeline.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Run {
-    /// Derived from the pipeline, logical time and params.
-    pub id: String,
-    /// The pipeline's name.
-    pub pipeline: String,
-    /// Where it stands.
-    pub state: RunState,
-    /// The time that it stands for.
-    pub logical_time: Timestamp,
-    /// The logical time's day in the pipeline's zone.
-    pub date: Date,
-    /// The stretch of time that it covers, without its end.
-    pub interval: (Timestamp, Timestamp),
-    /// Every param, defaults included.
-    pub params: Map,
-    /// Whether a person has asked to cancel it.
-    pub cancel_requested: bool,
-    /// Why it failed.
-    pub error: Option<String>,
-    /// When it first started.
-    pub started_at: Timestamp,
-    /// When it last ended.
-    pub ended_at: Option<Timestamp>,
-}
+    error, started_at, ended_at, began_at, timeout_at, timed_out, deadline_at, retries, waiting_for";
+const ACTIVE: &str = "state in ('running', 'settling')";
 
 /// Which runs to list, newest first.
 #[derive(Debug, Clone, Default)]
@@ -57,88 +28,44 @@ pub struct RunFilter {
     pub limit: Option<usize>,
 }
 
-/// One task of one run.
-#[derive(Debug, Clone, Copy)]
-pub struct TaskId<'a> {
-    /// The run's id.
-    pub run: &'a str,
-    /// The task's name.
-    pub task: &'a str,
-}
-
-/// The stored state of a task.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Task {
-    /// Its name in the pipeline.
-    pub name: String,
-    /// Its place in listings.
-    pub position: usize,
-    /// Where it stands.
-    pub state: TaskState,
-    /// Attempts begun, over all resumes.
-    pub attempts: u32,
-    /// Failures since the run was last resumed.
-    pub failures: u32,
-    /// Crashes since it last made progress.
-    pub crashes: u32,
-    /// When its next attempt is due.
-    pub due: Option<Timestamp>,
-    /// When its last attempt began.
-    pub started_at: Option<Timestamp>,
-    /// When its last attempt ended.
-    pub ended_at: Option<Timestamp>,
-    /// Its last error.
-    pub error: Option<String>,
-    /// What it gave later tasks.
-    pub outputs: Map,
-}
-
-impl Task {
-    /// A task that has not started.
-    pub fn new(name: &str, position: usize) -> Self {
-        Self {
-            name: name.to_owned(),
-            position,
-            state: TaskState::Pending,
-            attempts: 0,
-            failures: 0,
-            crashes: 0,
-            due: None,
-            started_at: None,
-            ended_at: None,
-            error: None,
-            outputs: Map::new(),
-        }
-    }
-}
-
 impl Tx {
-    /// Stores a new run. One that exists stays as it is.
-    pub async fn create_run(&mut self, run: &Run) -> Result<()> {
-        let row = args![
-            &run.id,
-            &run.pipeline,
-            run.state.as_str(),
-            run.logical_time,
-            run.date.to_string(),
-            run.interval.0,
-            run.interval.1,
-            to_json(&run.params),
-            run.cancel_requested,
-            Arg::note(run.error.as_deref()),
-            run.started_at,
-            run.ended_at
-        ];
+    /// Stores new runs. One that exists stays as it is.
+    pub async fn create_runs(&mut self, runs: &[Run]) -> Result<()> {
+        let rows = runs.iter().map(|run| {
+            args![
+                &run.id,
+                &run.pipeline,
+                run.state.as_str(),
+                run.logical_time,
+                run.date.to_string(),
+                run.interval.0,
+                run.interval.1,
+                to_json(&run.params),
+                run.cancel_requested,
+                Arg::note(run.error.as_deref()),
+                run.started_at,
+                run.ended_at,
+                run.began_at,
+                run.timeout_at,
+                run.timed_out,
+                run.deadline_at,
+                run.retries,
+                Arg::note(run.waiting_for.as_deref())
+            ]
+        });
         let sql = format!("insert into recoup_run ({RUN}) select * from v where true on conflict do nothing");
-        self.with_rows(&Rows::new(RUN, [row]), &sql).await.map(drop)
+        self.with_rows(&Rows::new(RUN, rows), &sql).await.map(drop)
     }
 
-    /// Stores a run's state, error and end.
+    /// Stores what a run's driver decides. A cancel and a deadline are others' to change, so they stay as stored.
     pub async fn save_run(&mut self, run: &Run) -> Result<()> {
-        let sql = "update recoup_run set state = $2, error = $3, ended_at = $4 where id = $1";
-        self.execute(sql, &args![&run.id, run.state.as_str(), Arg::note(run.error.as_deref()), run.ended_at])
-            .await
-            .map(drop)
+        let sql = "update recoup_run set state = $2, error = $3, ended_at = $4, began_at = $5, timeout_at = $6,
+            timed_out = $7, retries = $8, waiting_for = $9 where id = $1";
+        let Run { id, state, ended_at, began_at, timeout_at, timed_out, retries, .. } = run;
+        let [error, waiting_for] = [&run.error, &run.waiting_for].map(|text| Arg::note(text.as_deref()));
+        let args =
+            args![id, state.as_str(), error, *ended_at, *began_at, *timeout_at, *timed_out, *retries, waiting_for];
+        self.execute(sql, &args).await.map(drop)
     }
 
     /// Asks whoever drives a run to cancel it, or takes that back. False if it has succeeded or is unknown.
@@ -166,57 +93,101 @@ impl Tx {
         self.query(&sql, &filter.args).await?.iter().map(read_run).collect()
     }
 
-    /// A run's tasks, in their order.
-    pub async fn tasks(&mut self, run: &str) -> Result<Vec<Task>> {
-        let sql = format!("select {TASK} from recoup_task where run_id = $1 order by position, name");
-        self.query(&sql, &args![run]).await?.iter().map(read_task).collect()
-    }
-
-    /// Stores these tasks of a run, new or not.
-    pub async fn save_tasks(&mut self, run: &str, tasks: &[&Task]) -> Result<()> {
-        let rows = tasks.iter().map(|task| {
-            args![
-                run,
-                &task.name,
-                task.position,
-                task.state.as_str(),
-                task.attempts,
-                task.failures,
-                task.crashes,
-                task.due,
-                task.started_at,
-                task.ended_at,
-                Arg::note(task.error.as_deref()),
-                (!task.outputs.is_empty()).then(|| to_json(&task.outputs))
-            ]
-        });
+    /// The runs that are running or settling, and those whose cancel is not carried out yet.
+    pub async fn active_runs(&mut self) -> Result<Vec<Run>> {
         let sql = format!(
-            "insert into recoup_task ({TASK}) select * from v where true on conflict (run_id, name) do update set
-                position = excluded.position, state = excluded.state, attempts = excluded.attempts,
-                failures = excluded.failures, crashes = excluded.crashes, due_at = excluded.due_at,
-                started_at = excluded.started_at, ended_at = excluded.ended_at, error = excluded.error,
-                outputs = excluded.outputs"
+            "select {RUN} from recoup_run where {ACTIVE} union all select {RUN} from recoup_run
+            where cancel_requested = 1 and state in ('queued', 'failed')"
         );
-        self.with_rows(&Rows::new(TASK, rows), &sql).await.map(drop)
+        self.query(&sql, &[]).await?.iter().map(read_run).collect()
     }
 
-    /// Records that a task has made progress, so that its earlier crashes were no loop.
-    pub async fn forget_crashes(&mut self, id: TaskId<'_>) -> Result<()> {
-        let sql = "update recoup_task set crashes = 0 where run_id = $1 and name = $2";
-        self.execute(sql, &args![id.run, id.task]).await.map(drop)
+    /// The pipelines that have a queued run.
+    pub async fn queued_pipelines(&mut self) -> Result<Vec<String>> {
+        let first = "select pipeline from recoup_run where state = 'queued'";
+        let sql = format!(
+            "with recursive names(name) as (select ({first} order by pipeline, logical_time limit 1) union all
+                select ({first} and pipeline > name order by pipeline, logical_time limit 1)
+                from names where name is not null)
+            select name from names where name is not null"
+        );
+        self.query(&sql, &[]).await?.iter().map(|row| row.text(0)).collect()
     }
 
-    /// Keeps the output of one attempt.
-    pub async fn save_log(&mut self, id: TaskId<'_>, attempt: u32, log: &str) -> Result<()> {
-        let sql = "insert into recoup_task_log values ($1, $2, $3, $4)
-            on conflict (run_id, task, attempt) do update set log = excluded.log";
-        self.execute(sql, &args![id.run, id.task, attempt, Arg::note(log)]).await.map(drop)
+    /// The first `limit` queued runs of a pipeline, by logical time.
+    pub async fn queued_runs(&mut self, pipeline: &str, limit: usize) -> Result<Vec<Run>> {
+        let sql = format!(
+            "select {RUN} from recoup_run where pipeline = $1 and state = 'queued' order by logical_time limit $2"
+        );
+        self.query(&sql, &args![pipeline, limit]).await?.iter().map(read_run).collect()
     }
 
-    /// The output of each attempt that had any, by attempt number.
-    pub async fn logs(&mut self, id: TaskId<'_>) -> Result<Vec<(u32, String)>> {
-        let sql = "select attempt, log from recoup_task_log where run_id = $1 and task = $2 order by attempt";
-        self.query(sql, &args![id.run, id.task]).await?.iter().map(|row| Ok((row.int(0)?, row.text(1)?))).collect()
+    /// The ids of the other runs of this run's pipeline that are running.
+    pub async fn running_beside(&mut self, run: &Run) -> Result<Vec<String>> {
+        let sql =
+            format!("select id from recoup_run where pipeline = $1 and {ACTIVE} and state <> 'settling' and id <> $2");
+        self.query(&sql, &args![&run.pipeline, &run.id]).await?.iter().map(|row| row.text(0)).collect()
+    }
+
+    /// The run of the same pipeline at the latest earlier logical time. Of several, one with the same params is chosen.
+    pub async fn run_before(&mut self, run: &Run) -> Result<Option<Run>> {
+        let sql = format!(
+            "select {RUN} from recoup_run where pipeline = $1 and logical_time = (select logical_time from recoup_run
+                where pipeline = $1 and logical_time < $2 order by logical_time desc limit 1)
+            order by params = $3 desc, started_at desc limit 1"
+        );
+        let args = args![&run.pipeline, run.logical_time, to_json(&run.params)];
+        self.query_first(&sql, &args).await?.as_ref().map(read_run).transpose()
+    }
+
+    /// How long a pipeline's latest `limit` successes took.
+    pub async fn runtimes(&mut self, pipeline: &str, limit: u32) -> Result<Vec<Duration>> {
+        let sql = "select ended_at - began_at from recoup_run
+            where pipeline = $1 and state = 'success' and ended_at >= began_at order by logical_time desc limit $2";
+        self.query(sql, &args![pipeline, limit])
+            .await?
+            .iter()
+            .map(|row| row.int(0).map(Duration::from_micros))
+            .collect()
+    }
+
+    /// The earliest deadline that nobody has been told of.
+    pub async fn next_deadline(&mut self) -> Result<Option<Timestamp>> {
+        let sql = "select deadline_at from recoup_run where deadline_at is not null order by deadline_at limit 1";
+        self.query_first(sql, &[]).await?.map(|row| row.time(0)).transpose()
+    }
+
+    /// The runs whose deadline has come by `now`, at most `limit`.
+    pub async fn late_runs(&mut self, now: Timestamp, limit: usize) -> Result<Vec<Run>> {
+        let sql = format!("select {RUN} from recoup_run where deadline_at <= $1 order by deadline_at limit $2");
+        self.query(&sql, &args![now, limit]).await?.iter().map(read_run).collect()
+    }
+
+    /// Removes a run's deadline. Only one caller is told that there was one.
+    pub async fn take_deadline(&mut self, run: &str) -> Result<bool> {
+        let sql = "update recoup_run set deadline_at = null where id = $1 and deadline_at is not null";
+        Ok(self.execute(sql, &args![run]).await? == 1)
+    }
+
+    /// Records that a run keeps the incident for `cause` open. False if it did already.
+    pub async fn set_alarm(&mut self, run: &str, cause: &str) -> Result<bool> {
+        let sql = "insert into recoup_run_alarm values ($1, $2) on conflict do nothing";
+        Ok(self.execute(sql, &args![run, cause]).await? == 1)
+    }
+
+    /// The causes that a run keeps open.
+    pub async fn alarms(&mut self, run: &str) -> Result<Vec<String>> {
+        let sql = "select cause from recoup_run_alarm where run_id = $1 order by cause";
+        self.query(sql, &args![run]).await?.iter().map(|row| row.text(0)).collect()
+    }
+
+    /// Removes the alarms for `cause`, of one run or of all. True if none is left.
+    pub async fn clear_alarm(&mut self, run: Option<&str>, cause: &str) -> Result<bool> {
+        let mut filter = Filter::default();
+        filter.and_some("cause =", Some(cause));
+        filter.and_some("run_id =", run);
+        self.execute(&format!("delete from recoup_run_alarm where {}", filter.sql()), &filter.args).await?;
+        Ok(self.query_first("select 1 from recoup_run_alarm where cause = $1 limit 1", &args![cause]).await?.is_none())
     }
 }
 
@@ -233,21 +204,11 @@ fn read_run(row: &Record) -> Result<Run> {
         error: row.maybe_text(9)?,
         started_at: row.time(10)?,
         ended_at: row.maybe_time(11)?,
-    })
-}
-
-fn read_task(row: &Record) -> Result<Task> {
-    Ok(Task {
-        name: row.text(1)?,
-        position: row.int(2)?,
-        state: row.parse(3)?,
-        attempts: row.int(4)?,
-        failures: row.int(5)?,
-        crashes: row.int(6)?,
-        due: row.maybe_time(7)?,
-        started_at: row.maybe_time(8)?,
-        ended_at: row.maybe_time(9)?,
-        error: row.maybe_text(10)?,
-        outputs: row.json(11)?,
+        began_at: row.maybe_time(12)?,
+        timeout_at: row.maybe_time(13)?,
+        timed_out: row.flag(14)?,
+        deadline_at: row.maybe_time(15)?,
+        retries: row.int(16)?,
+        waiting_for: row.maybe_text(17)?,
     })
 }

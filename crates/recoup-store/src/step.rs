@@ -1,6 +1,6 @@
 //! The one transaction helper: the fence, replay after a deadlock, and the commit whose reply was lost.
 //!
-//! Locks are taken in this order: lease, run, item counter, items, events, incident. PostgreSQL breaks any
+//! Locks are taken in this order: lease, pipeline, run, item counter, items, events, incident. PostgreSQL breaks any
 //! deadlock that users' statements add, and the step is replayed.
 
 use std::time::{Duration, Instant};

@@ -8,7 +8,7 @@ use std::{
 
 use recoup_store::{Database, Lease, Node};
 use tokio::{
-    sync::{OnceCell, OwnedMutexGuard, watch},
+    sync::{OnceCell, OwnedMutexGuard, Semaphore, watch},
     task::JoinSet,
 };
 
@@ -32,6 +32,10 @@ pub(crate) struct Shared {
     pub new_events: Signal,
     /// Tells runs that a destination has nothing more to do for now.
     pub went_idle: Signal,
+    /// Tells runs and the scheduler of an operator's command. Polling alone would find it too.
+    pub new_orders: Signal,
+    /// One permit for each task that may run.
+    pub workers: Arc<Semaphore>,
     pub stopping: watch::Sender<bool>,
     /// The dispatcher's loops, once they are started.
     pub lanes: Mutex<Option<JoinSet<()>>>,
@@ -92,6 +96,8 @@ impl Engine {
         };
         Ok(Self(Arc::new(Shared {
             databases: project.databases.keys().map(|name| (name.clone(), OnceCell::new())).collect(),
+            workers: Arc::new(Semaphore::new(project.workers)),
+            new_orders: Signal::default(),
             project,
             checked,
             store,

@@ -1,16 +1,18 @@
 //! The policies in force, in words and timetables. It needs no store.
 
 use indexmap::IndexMap;
+use jiff::Timestamp;
 use recoup_core::delivery::Rules;
 use serde::Serialize;
 
 use crate::{
-    Project, Result, RetryPolicy,
+    Deadline, Project, Result, RetryPolicy,
     define::{Checked, Outlet},
     duration::format,
 };
 
 const LONGEST_TIMETABLE: usize = 100;
+const NEXT_RUNS: usize = 6;
 
 /// What a pipeline does when things go wrong.
 #[derive(Debug, Clone, Serialize)]
@@ -18,7 +20,23 @@ const LONGEST_TIMETABLE: usize = 100;
 pub struct Explanation {
     /// The pipeline's name.
     pub pipeline: String,
-    /// Its tasks.
+    /// Its cron expression.
+    pub schedule: Option<String>,
+    /// The zone of its dates and schedule.
+    pub timezone: String,
+    /// Whether every fire gets its run, however late.
+    pub catchup: bool,
+    /// The next six fires, with the zone's offset.
+    pub next_runs: Vec<String>,
+    /// The longest that a run's work takes.
+    pub timeout: Option<String>,
+    /// When a run is late, in words.
+    pub deadline: Option<String>,
+    /// How many task retries a run may spend.
+    pub retry_budget: Option<u32>,
+    /// How many runs may be running at once.
+    pub max_active_runs: Option<u32>,
+    /// Its tasks, and then their undos and callbacks.
     pub tasks: IndexMap<String, TaskPolicy>,
     /// The destinations that its items go to.
     pub destinations: IndexMap<String, DestinationPolicy>,
@@ -71,23 +89,39 @@ pub struct Retry {
 }
 
 impl Project {
-    /// The policies in force for a pipeline.
+    /// The policies in force for a pipeline, and its fires from `from` on.
     ///
     /// # Errors
     /// If the project has a mistake, or no such pipeline.
-    pub fn explain(&self, pipeline: &str) -> Result<Explanation> {
+    pub fn explain(&self, pipeline: &str, from: Timestamp) -> Result<Explanation> {
         let checked = Checked::new(self)?;
-        let (mut tasks, mut destinations) = (IndexMap::new(), IndexMap::new());
-        for planned in &checked.plan(pipeline)?.tasks {
+        let (mut tasks, mut destinations, plan) = (IndexMap::new(), IndexMap::new(), checked.plan(pipeline)?);
+        for (planned, job) in plan.tasks.iter().zip(&plan.program.jobs) {
             let sends_to = planned.definition.batch().and_then(|batch| batch.send.as_ref()).map(|send| send.to.clone());
             if let Some(name) = &sends_to {
                 destinations.insert(name.clone(), self.policy(checked.outlet(name)?));
             }
             let (after, timeout) = (planned.definition.after.clone(), planned.timeout.map(format));
-            let (max_retries, retries) = (planned.retry.max(), timetable(&planned.retry));
+            let (max_retries, retries) = (job.retry.max(), timetable(&job.retry));
             tasks.insert(planned.name.clone(), TaskPolicy { after, timeout, max_retries, retries, sends_to });
         }
-        Ok(Explanation { pipeline: pipeline.to_owned(), tasks, destinations })
+        let definition = &self.pipelines[pipeline];
+        let (schedule, zone) = (definition.schedule.as_ref(), &definition.timezone);
+        let fires =
+            schedule.iter().flat_map(|schedule| schedule.cron.from(zone, from.max(schedule.start.unwrap_or(from))));
+        Ok(Explanation {
+            pipeline: pipeline.to_owned(),
+            schedule: schedule.map(|schedule| schedule.cron.to_string()),
+            timezone: zone.iana_name().unwrap_or("UTC").to_owned(),
+            catchup: schedule.is_some_and(|schedule| schedule.catchup),
+            next_runs: fires.take(NEXT_RUNS).map(|fire| definition.local_time(fire)).collect(),
+            timeout: definition.timeout.map(format),
+            deadline: definition.deadline.map(deadline_in_words),
+            retry_budget: definition.retry_budget,
+            max_active_runs: definition.max_active_runs,
+            tasks,
+            destinations,
+        })
     }
 
     /// The policy in force for each destination.
@@ -119,6 +153,18 @@ impl Project {
             after_timeout: format!("after a timeout ({}), {what}", format(outlet.timeout)),
             max_retries: rules.retry.max(),
             retries: timetable(&rules.retry),
+        }
+    }
+}
+
+fn deadline_in_words(deadline: Deadline) -> String {
+    match deadline {
+        Deadline::AfterLogicalTime(wait) => format!("{} after the logical time", format(wait)),
+        Deadline::AfterQueueing(wait) => format!("{} after queueing", format(wait)),
+        Deadline::TimeOfDay(time) => format!("at the next {time} after the logical time"),
+        Deadline::At(instant) => format!("at {instant}"),
+        Deadline::AfterAverage { runs, margin } => {
+            format!("the average runtime of the last {runs} successes and {} after queueing", format(margin))
         }
     }
 }

@@ -5,13 +5,19 @@ use std::fmt;
 use recoup_core::incident::{Notice, notice_of_occurrence};
 use recoup_store::{Incident, NewEvent, Queue, Tx};
 
-use crate::{Result, Value, engine::Shared};
+use crate::{Alerts, Result, Value, engine::Shared};
 
 /// What an incident is about. Each has at most one open.
 #[derive(Clone, Copy)]
 pub(crate) enum About<'a> {
     /// Failed runs of a pipeline.
     Pipeline(&'a str),
+    /// Failed teardowns and undos of a pipeline.
+    Cleanup(&'a str),
+    /// Runs of a pipeline that wait for a run that has failed.
+    Blocked(&'a str),
+    /// Late runs of a pipeline.
+    Deadline(&'a str),
     /// Critical items of a destination.
     Items(&'a str),
     /// Submissions for a destination that could not become items.
@@ -26,6 +32,9 @@ impl fmt::Display for About<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Pipeline(name) => write!(f, "pipeline:{name}"),
+            Self::Cleanup(name) => write!(f, "cleanup:{name}"),
+            Self::Blocked(name) => write!(f, "blocked:{name}"),
+            Self::Deadline(name) => write!(f, "deadline:{name}"),
             Self::Items(destination) => write!(f, "items:{destination}"),
             Self::Submissions(destination) => write!(f, "submissions:{destination}"),
             Self::Events => f.write_str("events"),
@@ -57,8 +66,36 @@ impl Shared {
         self.alert(tx, Notice::Log, None, summary).await
     }
 
+    /// As [`Shared::log`], for a pipeline that may have receivers of its own.
+    pub(crate) async fn log_about(&self, tx: &mut Tx, pipeline: &str, summary: &str) -> Result<()> {
+        self.alert_to(tx, self.receivers(Some(pipeline)), Notice::Log, None, summary).await
+    }
+
+    /// Tells one destination what a pipeline's author wants it to hear.
+    pub(crate) async fn notify(&self, tx: &mut Tx, destination: &str, summary: &str) -> Result<()> {
+        let alerts = Alerts { page: Vec::new(), log: vec![destination.to_owned()] };
+        self.alert_to(tx, &alerts, Notice::Log, None, summary).await
+    }
+
+    fn receivers(&self, pipeline: Option<&str>) -> &Alerts {
+        let own = pipeline.and_then(|name| self.project.pipelines.get(name)?.alerts.as_ref());
+        own.unwrap_or(&self.project.alerts)
+    }
+
     async fn alert(&self, tx: &mut Tx, notice: Notice, incident: Option<&Incident>, summary: &str) -> Result<()> {
-        let alerts = &self.project.alerts;
+        let cause = incident.and_then(|incident| incident.cause.split_once(':'));
+        let of_runs = cause.filter(|(kind, _)| matches!(*kind, "pipeline" | "cleanup" | "blocked" | "deadline"));
+        self.alert_to(tx, self.receivers(of_runs.map(|(_, pipeline)| pipeline)), notice, incident, summary).await
+    }
+
+    async fn alert_to(
+        &self,
+        tx: &mut Tx,
+        alerts: &Alerts,
+        notice: Notice,
+        incident: Option<&Incident>,
+        summary: &str,
+    ) -> Result<()> {
         let mut receivers: Vec<_> = match notice {
             Notice::Open | Notice::Remind => alerts.page.iter().collect(),
             Notice::Resolve => alerts.page.iter().chain(&alerts.log).collect(),

@@ -33,12 +33,14 @@ mod incident;
 pub mod operate;
 mod query;
 mod run;
+mod scheduler;
 
 pub use async_trait::async_trait;
 pub use clock::Clock;
 pub use context::TaskContext;
 pub use define::{
-    Action, Alerts, Command, Defaults, Destination, Emit, Hook, Pipeline, Project, Secret, Sql, Target, Task,
+    Action, Alerts, Command, Defaults, Destination, Emit, FollowUp, Hook, Notice, Pipeline, Project, Secret, Sql,
+    Target, Task,
 };
 pub use engine::Engine;
 pub use explain::{DestinationPolicy, Explanation, Retry, TaskPolicy};
@@ -47,12 +49,14 @@ pub use recoup_core::{
     Decimal, Error, ErrorKind, Map, Result, Row, Text, Value,
     breaker::BreakerRules,
     counted,
+    deadline::Deadline,
     delivery::{Cause, LookupRules, State as ItemState},
     duration,
     gate::{Limits, Rate},
     graph::{Role, RunState, TaskState, TriggerRule},
     grouped,
     retry::{Failure, RetryPolicy, Step},
+    schedule::{Cron, Schedule},
     unknown_name,
     window::{Window, time_zone},
 };
@@ -60,4 +64,5 @@ pub use recoup_store::{
     Attempt, AuditEntry, Backlog, FORMAT_VERSION, Incident, ItemFilter, RunFilter, Skip, SkipFilter, Sum,
 };
 pub use recoup_template::{Expression, Scope, Template};
-pub use run::{Ending, RunReport, RunRequest, Started, TaskProgress, TaskReport};
+pub use run::{Ending, LogEntry, LogTail, RunReport, RunRequest, Started, TaskProgress, TaskReport};
+pub use scheduler::{Backfill, ScheduleSummary, Server};

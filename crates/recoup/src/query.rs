@@ -1,7 +1,7 @@
 //! Listings. They change nothing, and never wait for a writer.
 
 use jiff::{Timestamp, civil::Date};
-use recoup_store::{Item, TaskId};
+use recoup_store::Item;
 use serde::{Serialize, Serializer};
 
 use crate::{
@@ -30,6 +30,10 @@ pub struct RunSummary {
     pub ended_at: Option<Timestamp>,
     /// Why it failed.
     pub error: Option<String>,
+    /// The time that it stands for.
+    pub logical_time: Timestamp,
+    /// The other run or the turn that it waits for.
+    pub waiting_for: Option<String>,
 }
 
 /// An item in a list.
@@ -85,14 +89,9 @@ pub struct ItemDetail {
     pub attempts: Vec<Attempt>,
 }
 
-impl Engine {
-    /// The runs that match, newest first.
-    ///
-    /// # Errors
-    /// If the store fails.
-    pub async fn runs(&self, filter: &RunFilter) -> Result<Vec<RunSummary>> {
-        let runs = read!(self.0, |tx| tx.runs(filter).await)?.into_iter();
-        let summary = |run: recoup_store::Run| RunSummary {
+impl From<recoup_store::Run> for RunSummary {
+    fn from(run: recoup_store::Run) -> Self {
+        Self {
             run: run.id,
             pipeline: run.pipeline,
             state: run.state,
@@ -101,8 +100,19 @@ impl Engine {
             started_at: run.started_at,
             ended_at: run.ended_at,
             error: run.error,
-        };
-        Ok(runs.map(summary).collect())
+            logical_time: run.logical_time,
+            waiting_for: run.waiting_for,
+        }
+    }
+}
+
+impl Engine {
+    /// The runs that match, newest first.
+    ///
+    /// # Errors
+    /// If the store fails.
+    pub async fn runs(&self, filter: &RunFilter) -> Result<Vec<RunSummary>> {
+        Ok(read!(self.0, |tx| tx.runs(filter).await)?.into_iter().map(RunSummary::from).collect())
     }
 
     /// The items that match, by id.
@@ -145,14 +155,6 @@ impl Engine {
     pub async fn skips(&self, filter: &SkipFilter) -> Result<Vec<Skip>> {
         self.0.find_run(&filter.run).await?;
         read!(self.0, |tx| tx.skips(filter).await)
-    }
-
-    /// What a command printed, by attempt number.
-    ///
-    /// # Errors
-    /// If the store fails.
-    pub async fn logs(&self, run: &str, task: &str) -> Result<Vec<(u32, String)>> {
-        read!(self.0, |tx| tx.logs(TaskId { run, task }).await)
     }
 
     /// The events that are not delivered.

@@ -5,6 +5,7 @@ mod payments;
 mod report;
 mod settlement;
 mod site;
+mod tasks;
 
 use std::process::ExitCode;
 
@@ -44,6 +45,10 @@ enum Workload {
     Load,
     /// The same with every 100th row a duplicate.
     LoadDuplicates,
+    /// Durable tasks that do nothing, in a line of 100 and of 10,000.
+    Chain,
+    /// 100 commands, in a line and side by side.
+    Commands,
 }
 
 fn main() -> ExitCode {
@@ -66,6 +71,8 @@ fn run(options: &Options) -> Result {
                     Workload::Settlement => settlement::measure(&site()?, rows(1_000_000)),
                     Workload::Payments => payments::measure(&site()?, rows(30_000), false),
                     Workload::BookedPayments => payments::measure(&site()?, rows(30_000), true),
+                    Workload::Chain => tasks::chain(&site()?, rows(10_000)),
+                    Workload::Commands => tasks::commands(&site()?, rows(100)),
                     Workload::Load => load::beside_bare(&site()?, &site()?, rows(1_000_000)),
                     Workload::LoadDuplicates => load::with_duplicates(&site()?, rows(1_000_000)),
                 }

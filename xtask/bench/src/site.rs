@@ -70,6 +70,11 @@ impl Site {
         self.psql.is_some()
     }
 
+    /// An empty project here, for a workload that uses the library.
+    pub(crate) fn project(&self) -> recoup::Project {
+        recoup::Project::new(&*self.url).base(self.folder.path())
+    }
+
     pub(crate) fn write(&self, name: &str, lines: impl IntoIterator<Item = impl AsRef<str>>) -> Result {
         let mut file = BufWriter::new(File::create(self.folder.path().join(name))?);
         lines.into_iter().try_for_each(|line| writeln!(file, "{}", line.as_ref()))?;

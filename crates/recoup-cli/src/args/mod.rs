@@ -1,6 +1,7 @@
 //! The commands and their arguments. The comments here are the text of `--help`.
 
 pub(crate) mod items;
+pub(crate) mod schedules;
 
 use std::{path::PathBuf, str::FromStr, time::Duration};
 
@@ -8,7 +9,7 @@ use clap::{
     ArgGroup, Args, Parser, Subcommand,
     builder::{PossibleValuesParser, TypedValueParser},
 };
-use recoup::{RunState, batch::SkipClass};
+use recoup::{Map, RunState, TaskState, batch::SkipClass};
 
 /// Runs batch pipelines that move money. No payment is repeated on a guess.
 #[derive(Parser)]
@@ -60,11 +61,14 @@ pub(crate) enum Command {
     /// Create the store's tables, or bring them up to date
     #[command(after_help = "Example:\n  recoup migrate -c production.yaml")]
     Migrate,
-    /// Show a pipeline's timeouts and retry timetables
+    /// Show a pipeline's next runs, timeouts and retry timetables
     #[command(after_help = "Example:\n  recoup explain settlement")]
     Explain {
         /// The pipeline's name
         pipeline: String,
+        /// List the runs from this day or instant on [default: now]
+        #[arg(long, value_name = "TIME")]
+        from: Option<String>,
     },
     /// Run a pipeline; the same command again takes the same run up
     #[command(after_help = "\
@@ -72,21 +76,28 @@ Examples:
   recoup run settlement
   recoup run settlement --date 2026-03-31 --param file=march.csv --wait 10m")]
     Run(Run),
-    /// Take a run up again, or let a paused destination go on
+    /// Run the scheduler, the workers and the dispatcher until stopped
+    #[command(after_help = "Example:\n  recoup serve -c production.yaml --grace 1m")]
+    Serve(schedules::Serve),
+    /// List schedules, with their next run and the fires that they missed
+    #[command(after_help = "Example:\n  recoup schedules")]
+    Schedules,
+    /// Run a pipeline for each fire or day of a stretch of the past
+    #[command(after_help = "Example:\n  recoup backfill settlement --from 2026-03-01 --to 2026-03-31 --dry-run")]
+    Backfill(schedules::Backfill),
+    /// Take a run up again, or let a paused pipeline or destination go on
     #[command(after_help = "\
 Examples:
   recoup resume settlement-2026-03-31-4f1c09b2de
+  recoup resume settlement --why 'the audit is over'
   recoup resume --destination bank --why 'the bank is back'")]
     Resume(Resume),
-    /// Stop all requests to a destination; waiting spends no retries
-    #[command(after_help = "Example:\n  recoup pause --destination bank --why 'the account is being topped up'")]
-    Pause {
-        /// The destination's name
-        #[arg(long)]
-        destination: String,
-        #[command(flatten)]
-        reason: Reason,
-    },
+    /// Hold a pipeline's schedule, or stop all requests to a destination
+    #[command(after_help = "\
+Examples:
+  recoup pause settlement --why 'the year-end audit'
+  recoup pause --destination bank --why 'the account is being topped up'")]
+    Pause(schedules::Pause),
     /// Cancel a run, and withdraw its items that are certainly not applied
     #[command(after_help = "Example:\n  recoup cancel settlement-2026-03-31-4f1c09b2de --why 'wrong file'")]
     Cancel {
@@ -104,6 +115,21 @@ Examples:
         run: String,
         /// The task's name
         task: String,
+        #[command(flatten)]
+        reason: Reason,
+    },
+    /// Give a task the state that you say; what follows from it is judged afresh
+    #[command(
+        after_help = "Example:\n  recoup mark settlement-2026-03-31-4f1c09b2de fetch success --why 'copied by hand'"
+    )]
+    Mark {
+        /// The run's id
+        run: String,
+        /// The task's name, or one such as reserve:undo
+        task: String,
+        /// Its new state
+        #[arg(value_parser = one_of(&[TaskState::Success, TaskState::Skipped, TaskState::Failed], TaskState::as_str))]
+        state: TaskState,
         #[command(flatten)]
         reason: Reason,
     },
@@ -130,8 +156,11 @@ Examples:
     Logs {
         /// A run's id, or a pipeline's name for its latest run
         run: String,
-        /// Only this task
+        /// Only this task, with its undo and callbacks
         task: Option<String>,
+        /// Keep printing until the run or task has ended
+        #[arg(short, long)]
+        follow: bool,
     },
     /// List or export the rows that a run skipped
     #[command(after_help = "Example:\n  recoup skips settlement --class invalid --csv > to-repair.csv")]
@@ -168,23 +197,36 @@ pub(crate) struct Run {
     /// The day or instant that the run stands for [default: today]
     #[arg(long)]
     pub date: Option<String>,
-    /// Set a param; may be repeated
-    #[arg(long = "param", value_name = "NAME=VALUE", value_parser = assignment)]
-    pub params: Vec<(String, String)>,
+    #[command(flatten)]
+    pub params: Params,
     #[command(flatten)]
     pub patience: Patience,
 }
 
 #[derive(Args)]
+pub(crate) struct Params {
+    /// Set a param; may be repeated
+    #[arg(long = "param", value_name = "NAME=VALUE", value_parser = assignment)]
+    params: Vec<(String, String)>,
+}
+
+impl Params {
+    pub(crate) fn into_map(self) -> crate::exit::Result<Map> {
+        ensure_distinct("--param", &self.params)?;
+        Ok(self.params.into_iter().map(|(name, value)| (name.into(), value.into())).collect())
+    }
+}
+
+#[derive(Args)]
 #[command(group(ArgGroup::new("what").required(true).args(["run", "destination"])))]
 pub(crate) struct Resume {
-    /// The run's id
+    /// The run's id, or with --why a paused pipeline's name
     pub run: Option<String>,
     /// The paused destination
     #[arg(long, requires = "why", conflicts_with = "wait")]
     pub destination: Option<String>,
-    /// Why the destination may go on, for the audit trail
-    #[arg(long, value_name = "REASON", conflicts_with = "run")]
+    /// Why the pipeline or destination may go on, for the audit trail
+    #[arg(long, value_name = "REASON", conflicts_with = "wait")]
     pub why: Option<String>,
     #[command(flatten)]
     pub patience: Patience,

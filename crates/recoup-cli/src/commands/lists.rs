@@ -1,15 +1,14 @@
-//! The listings of runs, logs, skips, events, incidents and the audit trail.
+//! The listings of runs, skips, events, incidents and the audit trail.
 
 use recoup::{
     AuditEntry, Backlog, Incident, RunFilter, RunSummary, Skip, SkipFilter,
     batch::{SkipClass, spreadsheet_safe},
 };
-use serde::Serialize;
 
 use crate::{
     args,
     exit::{Exit, Failure, Result},
-    output::{Cell, Listed, Listing, Out, PAGE, Tone, say, words},
+    output::{Cell, Listed, Listing, Out, PAGE, Tone, words},
     session::{Session, ensure_known, run_id, task_names},
 };
 
@@ -25,44 +24,6 @@ pub(super) async fn runs(session: &mut Session, args: args::Runs) -> Result {
         }
     }
     Listing::newest(&mut session.out, &runs, limit);
-    Ok(Exit::Success)
-}
-
-#[derive(Serialize)]
-struct Log<'a> {
-    task: &'a str,
-    attempt: u32,
-    log: String,
-}
-
-pub(super) async fn logs(session: &mut Session, run: &str, task: Option<&str>) -> Result {
-    let engine = session.read().await?;
-    let (run, out) = (run_id(&engine, run).await?, &mut session.out);
-    let tasks = task_names(&engine, &run, task).await?;
-    let of_task = async |task| {
-        let logs = engine.logs(&run, task).await?.into_iter();
-        Ok::<Vec<_>, Failure>(logs.map(|(attempt, log)| Log { task, attempt, log }).collect())
-    };
-    if out.is_json() {
-        let mut listing = Listing::new(out);
-        for task in &tasks {
-            listing.page(&of_task(task).await?);
-        }
-        listing.end();
-        return Ok(Exit::Success);
-    }
-    let mut any = false;
-    for task in &tasks {
-        for Log { task, attempt, log } in of_task(task).await? {
-            out.toned(Tone::Heading, &format!("== {task}, attempt {attempt}"));
-            out.data(&log);
-            out.data(if log.ends_with('\n') { "" } else { "\n" });
-            any = true;
-        }
-    }
-    if !any {
-        say("No logs. Only `run` tasks have them, once an attempt has ended.");
-    }
     Ok(Exit::Success)
 }
 
@@ -162,15 +123,6 @@ impl Listed for RunSummary {
             Cell::from(took).right(),
             params.into(),
         ]
-    }
-}
-
-impl Listed for Log<'_> {
-    const PLURAL: &'static str = "logs";
-    const HEADING: &'static [&'static str] = &["task", "attempt", "log"];
-
-    fn cells(&self) -> Vec<Cell> {
-        vec![self.task.into(), Cell::number(Some(self.attempt)), Cell::from(&self.log)]
     }
 }
 

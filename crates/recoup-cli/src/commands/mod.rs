@@ -4,12 +4,15 @@ mod demo;
 mod init;
 mod items;
 mod lists;
+mod logs;
 mod orders;
 mod project;
 mod run;
+mod schedules;
+mod serve;
 
 use crate::{
-    args::{Command, Events, Incidents, Resume},
+    args::{Command, Events, Incidents, Resume, schedules::Pause},
     exit::Result,
     session::Session,
 };
@@ -21,19 +24,31 @@ pub(crate) async fn dispatch(command: Command, session: &mut Session) -> Result 
         Command::Init { folder } => init::init(session, &folder),
         Command::Check => project::check(session),
         Command::Migrate => project::migrate(session).await,
-        Command::Explain { pipeline } => project::explain(session, &pipeline),
+        Command::Explain { pipeline, from } => project::explain(session, &pipeline, from.as_deref()),
         Command::Run(args) => run::run(session, args).await,
+        Command::Serve(args) => serve::serve(session, args.grace).await,
+        Command::Schedules => schedules::schedules(session).await,
+        Command::Backfill(args) => schedules::backfill(session, args).await,
+        Command::Resume(Resume { run: Some(pipeline), why: Some(why), .. }) => {
+            schedules::set_paused(session, &pipeline, false, &why).await
+        }
         Command::Resume(Resume { run: Some(run), patience, .. }) => run::resume(session, &run, patience.wait).await,
         Command::Resume(Resume { destination, why, .. }) => {
             orders::set_paused(session, &destination.unwrap_or_default(), false, &why.unwrap_or_default()).await
         }
-        Command::Pause { destination, reason } => orders::set_paused(session, &destination, true, &reason.why).await,
+        Command::Pause(Pause { pipeline: Some(pipeline), reason, .. }) => {
+            schedules::set_paused(session, &pipeline, true, &reason.why).await
+        }
+        Command::Pause(Pause { destination, reason, .. }) => {
+            orders::set_paused(session, &destination.unwrap_or_default(), true, &reason.why).await
+        }
+        Command::Mark { run, task, state, reason } => orders::mark(session, &run, &task, state, &reason.why).await,
         Command::Cancel { run, reason, patience } => run::cancel(session, &run, &reason.why, patience.wait).await,
         Command::Clear { run, task, reason } => orders::clear(session, &run, &task, &reason.why).await,
         Command::Relay { drain, patience } => run::relay(session, drain, patience.wait).await,
         Command::Runs(args) => lists::runs(session, args).await,
         Command::Show { run } => run::show(session, &run).await,
-        Command::Logs { run, task } => lists::logs(session, &run, task.as_deref()).await,
+        Command::Logs { run, task, follow } => logs::logs(session, &run, task.as_deref(), follow).await,
         Command::Skips(args) => lists::skips(session, args).await,
         Command::Items(args) => items::dispatch(session, *args).await,
         Command::Events { command: None } => lists::events(session).await,

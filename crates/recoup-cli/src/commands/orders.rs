@@ -1,6 +1,6 @@
 //! Operators' commands on destinations, tasks, events and incidents.
 
-use recoup::{Engine, counted};
+use recoup::{Engine, TaskState, counted};
 use serde_json::json;
 
 use crate::{
@@ -34,6 +34,14 @@ pub(super) async fn clear(session: &mut Session, run: &str, task: &str, why: &st
     let text = format!("Cleared {}. Rows that were written stay, and no item is sent twice.", cleared.join(", "));
     session.out.either(&json!({ "run": run, "cleared": cleared }), &text);
     session.suggest("To run what was cleared:", &format!("resume {}", quoted(run)));
+    Ok(Exit::Success)
+}
+
+pub(super) async fn mark(session: &mut Session, run: &str, task: &str, state: TaskState, why: &str) -> Result {
+    let order = order(why)?;
+    session.open(session.project()?).await?.mark(run, task, state, &order).await?;
+    session.out.either(&json!({ "run": run, "task": task, "state": state }), &format!("`{task}` is marked {state}."));
+    session.suggest("Unless `recoup serve` is at work, to go on with the run:", &format!("resume {}", quoted(run)));
     Ok(Exit::Success)
 }
 

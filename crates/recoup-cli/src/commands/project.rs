@@ -1,6 +1,7 @@
 //! The commands about the configuration and the store's format.
 
-use recoup::{FORMAT_VERSION, Project, Retry, counted};
+use jiff::Timestamp;
+use recoup::{Explanation, FORMAT_VERSION, Project, Retry, counted};
 use serde_json::json;
 
 use crate::{
@@ -50,11 +51,14 @@ pub(super) async fn migrate(session: &mut Session) -> Result {
     Ok(Exit::Success)
 }
 
-pub(super) fn explain(session: &mut Session, pipeline: &str) -> Result {
-    let (explanation, out) = (session.project()?.explain(pipeline)?, &mut session.out);
+pub(super) fn explain(session: &mut Session, pipeline: &str, from: Option<&str>) -> Result {
+    let project = session.project()?;
+    let from = from.zip(project.pipelines.get(pipeline)).map(|(from, pipeline)| pipeline.time(from)).transpose()?;
+    let (explanation, out) = (project.explain(pipeline, from.unwrap_or_else(Timestamp::now))?, &mut session.out);
     if out.is_json() {
         out.json(&explanation);
     }
+    limits(out, &explanation);
     let mut table = Table::new(["task", "after", "timeout", "retries", "sends to"]);
     for (name, task) in &explanation.tasks {
         let (timeout, to) = (task.timeout.as_deref().unwrap_or("none"), task.sends_to.as_deref().unwrap_or_default());
@@ -79,6 +83,26 @@ pub(super) fn explain(session: &mut Session, pipeline: &str) -> Result {
         timetable(out, &policy.retries, policy.max_retries, "the item is critical, and a person is paged");
     }
     Ok(Exit::Success)
+}
+
+fn limits(out: &mut Out, it: &Explanation) {
+    let catchup = if it.catchup { "every fire gets its run" } else { "after an outage only the latest fire runs" };
+    let schedule = it.schedule.as_ref().map(|cron| ("schedule", format!("{cron} in {}; {catchup}", it.timezone)));
+    let next = it.next_runs.iter().enumerate().map(|(at, fire)| (if at == 0 { "next runs" } else { "" }, fire.clone()));
+    let limits = [
+        ("timeout", it.timeout.clone()),
+        ("deadline", it.deadline.clone()),
+        ("retry budget", it.retry_budget.map(|budget| budget.to_string())),
+        ("active runs", it.max_active_runs.map(|most| format!("at most {most}"))),
+    ];
+    let limits = limits.into_iter().filter_map(|(name, value)| Some((name, value?)));
+    let rows: Vec<_> = schedule.into_iter().chain(next).chain(limits).collect();
+    let mut table = Table::default();
+    rows.iter().for_each(|(name, value)| table.row([name, value.as_str()]));
+    if !rows.is_empty() {
+        table.print(out);
+        out.line("");
+    }
 }
 
 /// One line for each stretch of retries with the same wait.

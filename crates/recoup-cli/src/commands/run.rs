@@ -13,8 +13,7 @@ use crate::{
 };
 
 pub(super) async fn run(session: &mut Session, args: args::Run) -> Result {
-    args::ensure_distinct("--param", &args.params)?;
-    let params = args.params.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
+    let params = args.params.into_map()?;
     let request = RunRequest { pipeline: args.pipeline, date: args.date, params };
     let (engine, report) = start_and_finish(session, &request, args.patience.wait).await?;
     summary::print(session, engine.project(), &report);
@@ -22,7 +21,11 @@ pub(super) async fn run(session: &mut Session, args: args::Run) -> Result {
 }
 
 pub(super) async fn resume(session: &mut Session, run: &str, wait: Option<Duration>) -> Result {
-    let engine = session.open(session.project()?).await?;
+    let project = session.project()?;
+    if project.pipelines.contains_key(run) {
+        return Err(Failure::usage(format!("`{run}` is a pipeline: add --why to end its pause, or give a run's id")));
+    }
+    let engine = session.open(project).await?;
     let report = finish(&engine, &engine.restart(run).await?, wait).await?;
     summary::print(session, engine.project(), &report);
     Ok(report.ending().into())

@@ -45,7 +45,7 @@ fn tasks(out: &mut Out, report: &RunReport) {
         return;
     }
     let mut table = Table::new(["task", "state", "attempts", "took"]);
-    for (name, task) in &report.tasks {
+    for (name, task) in report.tasks.iter().chain(&report.follow_ups) {
         let took = task.started_at.zip(task.ended_at).map(|(start, end)| words::span(start, end));
         let attempts = Cell::number(Some(task.attempts).filter(|attempts| *attempts > 0));
         table.row([name.into(), words::task_state(task.state), attempts, Cell::from(took.unwrap_or_default()).right()]);
@@ -149,6 +149,10 @@ fn remarks(session: &mut Session, report: &RunReport) {
             remarks.push(format!("`{name}` failed, as it may: {error}"));
         }
     }
+    for (name, follow_up) in report.follow_ups.iter().filter(|(_, it)| it.state == TaskState::Failed) {
+        remarks.push(format!("`{name}` failed: {}", follow_up.error.as_deref().unwrap_or_default()));
+    }
+    remarks.extend(report.waiting_for.clone());
     remarks.extend(words::backlog(&report.events, "event"));
     remarks.extend(words::backlog(&report.alerts, "alert"));
     remarks.extend(report.notes.iter().cloned());
@@ -166,6 +170,9 @@ fn next_steps(session: &mut Session, project: &Project, report: &RunReport) {
     session.out.line("");
     if report.state == RunState::Cancelled {
         return session.suggest("To take it up again, and send what was withdrawn:", &format!("resume {run}"));
+    }
+    if let Some(error) = report.error.as_ref().filter(|error| !error.starts_with('`')) {
+        session.out.toned(Tone::Bad, &format!("It failed because {error}."));
     }
     let definitions = project.pipelines.get(&report.pipeline).map(|pipeline| &pipeline.tasks);
     for (name, task) in &report.tasks {

@@ -77,6 +77,11 @@ pub(crate) fn until(what: &str, mut condition: impl FnMut() -> bool) {
     }
 }
 
+/// Shell code that waits until there is such a file.
+pub(crate) fn wait_for(file: &str) -> String {
+    format!("until test -e {file}; do sleep 0.02; done")
+}
+
 /// What [`INVOICES`] comes to, as [`World::paid`] and [`World::payouts`] give it.
 pub(crate) fn owed() -> Vec<(String, i64)> {
     vec![("Acme".into(), 130_000), ("Birch".into(), 3000), ("한빛상사".into(), 725)]
@@ -113,8 +118,41 @@ impl World {
 
     /// The lines of a JSON Lines file, or none if it is not there.
     pub(crate) fn json_lines(&self, name: &str) -> Vec<Value> {
-        let text = fs::read_to_string(self.path(name)).unwrap_or_default();
-        text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+        self.read(name).lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    /// A file's text, which is empty if there is no such file.
+    pub(crate) fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap_or_default()
+    }
+
+    /// The action and cause of each page.
+    pub(crate) fn pages(&self) -> Vec<String> {
+        let words = |page: &Value| ["action", "cause"].map(|key| page[key].as_str().unwrap_or_default()).join(" ");
+        self.json_lines("pages.jsonl").iter().map(words).collect()
+    }
+
+    /// Replaces the configuration by one with these pipelines, which alerts `pages.jsonl` and `log.jsonl`.
+    pub(crate) fn define(&self, pipelines: &str) {
+        let head = "store: ${STORE}
+alerts: { page: [oncall], log: [log] }
+destinations:
+  oncall: { file: pages.jsonl }
+  log: { file: log.jsonl }
+pipelines:";
+        self.write("recoup.yaml", format!("{head}\n  {}\n", pipelines.replace('\n', "\n  ")));
+    }
+
+    /// Starts `serve`, and waits until it is at work.
+    pub(crate) fn serve(&self) -> Running {
+        let mut server = self.spawn("serve");
+        server.until_it_says("Serving");
+        server
+    }
+
+    /// How many runs are in these states.
+    pub(crate) fn runs(&self, states: &str) -> usize {
+        self.json(0, &format!("runs --state {states}")).as_array().unwrap().len()
     }
 
     /// Replaces the first `old` in the configuration.
@@ -252,7 +290,8 @@ impl Running {
         ended
     }
 
-    fn text(&self, stream: usize) -> String {
+    /// All of stdout (0) or stderr (1) so far.
+    pub(crate) fn text(&self, stream: usize) -> String {
         String::from_utf8_lossy(&fs::read(self.output[stream].path()).unwrap()).into_owned()
     }
 }

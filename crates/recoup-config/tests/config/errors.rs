@@ -138,6 +138,47 @@ fn in_a_task() {
 }
 
 #[test]
+fn in_an_undo_a_callback_or_a_request() {
+    check_errors(
+        |lines| task(lines) + "destinations: { log: { file: log }, api: { http: { url: 'http://127.0.0.1:1/a' } } }",
+        &[
+            ("noop: true\npreset: critcal #!", "did you mean `critical`?"),
+            ("noop: true\nundo: { noop: true } #!", "needs one of `run`, `sql`, `http`, `notify`"),
+            ("noop: true\nrole: teardown\nundo: { run: a } #!", "a teardown cannot have one"),
+            ("noop: true\nrole: teardown\ndepends_on_past: true #!", "a teardown always runs"),
+            ("noop: true\non_failure:\n  - run: a\n  - notify: lgo #!", "did you mean `log`?"),
+            ("noop: true\non_retry:\n  notify: log\n  message: '{{ eror }}' #!", "did you mean `error`?"),
+            ("run: a\nenv: { A: '{{ error }}' } #!", "unknown name `error`"),
+            ("run: a\nenv: { A: '{{ tasks.t.outputs.a }}' } #!", "may not have run yet"),
+            ("http:\n  url: /a #!", "must start with `https://`"),
+            ("http:\n  url: /a\n  to: log #!", "not an `http` destination"),
+            ("http:\n  to: api\n  url: http://127.0.0.1:2/a #!", "credentials stay with its host"),
+            ("http:\n  to: api\n  url: '/{{ params.day }}' #!", "unknown param `day`"),
+            ("http:\n  to: api\n  url: /a\n  success: respons.status == 200 #!", "did you mean `response`?"),
+        ],
+    );
+}
+
+#[test]
+fn in_a_schedule_or_a_limit() {
+    check_errors(
+        |lines| format!("pipelines:\n  p:\n{}    tasks: {{ t: {{ noop: true }} }}", indent(lines, 4)),
+        &[
+            ("schedule: 0 0 30 2 * #!", "never fires"),
+            ("schedule:\n  cron: 60 * * * * #!", "is not a cron expression"),
+            ("schedule:\n  cron: '@daily'\n  start: soon #!", "is not a date"),
+            ("timezone: UTC\nschedule:\n  cron: '@daily'\n  timezone: UTC #!", "has a `timezone` already"),
+            ("schedule: '@daily'\nparams:\n  file: #!", "needs a default for each param"),
+            ("max_active_runs: 0 #!", "must be 1 or more"),
+            ("deadline: { after: 1h, from: queue } #!", "did you mean `queued`?"),
+            ("deadline: { after: 1h, from: average_runtime, runs: 0 } #!", "between 1 and 1000"),
+            ("deadline: { at: 6 } #!", "expected a time of day"),
+            ("alerts: { page: [nobody] } #!", "unknown destination `nobody`"),
+        ],
+    );
+}
+
+#[test]
 fn in_a_batch() {
     let frame = |lines: &str| {
         let read = if lines.starts_with("read") { "" } else { "read: { file: a.csv, columns: { amount: integer } }\n" };

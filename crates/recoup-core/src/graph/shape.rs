@@ -89,6 +89,32 @@ impl Graph {
         self.in_order(&self.behind([task]))
     }
 
+    /// What `task` is for.
+    pub fn role(&self, task: usize) -> Role {
+        self.tasks[task].role
+    }
+
+    /// When `task` starts.
+    pub fn rule(&self, task: usize) -> TriggerRule {
+        self.tasks[task].rule
+    }
+
+    /// Whether the run may succeed though `task` fails.
+    pub fn allows_failure(&self, task: usize) -> bool {
+        self.tasks[task].allow_failure
+    }
+
+    /// The teardowns that wait for `task`. One may come twice.
+    pub fn teardowns_of(&self, task: usize) -> impl Iterator<Item = usize> {
+        let Task { downstream, gated, .. } = &self.tasks[task];
+        self.with_role(downstream, Role::Teardown).chain(self.with_role(gated, Role::Teardown))
+    }
+
+    /// The setups that `teardown` cleans up after.
+    pub fn setups_of(&self, teardown: usize) -> impl Iterator<Item = usize> {
+        self.with_role(&self.tasks[teardown].upstream, Role::Setup)
+    }
+
     fn check_rules(&self, nodes: &[Node]) -> Result<()> {
         for (task, node) in self.tasks.iter().zip(nodes) {
             let setup = self.with_role(&task.upstream, Role::Setup).next();
@@ -135,7 +161,7 @@ impl Graph {
     }
 
     fn gate_teardown(&mut self, teardown: usize) {
-        let behind_setups = self.behind(self.with_role(&self.tasks[teardown].upstream, Role::Setup));
+        let behind_setups = self.behind(self.setups_of(teardown));
         for task in self.upstream_of(teardown).into_iter().filter(|&task| behind_setups[task]) {
             self.tasks[task].gated.push(teardown);
         }
@@ -149,11 +175,13 @@ impl Graph {
         self.order.iter().copied().filter(|&task| chosen[task]).collect()
     }
 
-    fn before(&self, tasks: impl IntoIterator<Item = usize>) -> Vec<bool> {
+    /// For each task, whether any of `tasks` depends on it, directly or not.
+    pub fn before(&self, tasks: impl IntoIterator<Item = usize>) -> Vec<bool> {
         self.reach(tasks, |task| &task.upstream)
     }
 
-    fn behind(&self, tasks: impl IntoIterator<Item = usize>) -> Vec<bool> {
+    /// For each task, whether it depends on any of `tasks`, directly or not.
+    pub fn behind(&self, tasks: impl IntoIterator<Item = usize>) -> Vec<bool> {
         self.reach(tasks, |task| &task.downstream)
     }
 

@@ -36,7 +36,7 @@ impl TaskState {
 named_enum! {
     /// Where a run stands.
     pub enum RunState as "run state" {
-        /// Not started.
+        /// It waits for its turn, or for an earlier run.
         Queued = "queued",
         /// Some task is under way or due.
         Running = "running",
@@ -44,7 +44,7 @@ named_enum! {
         Settling = "settling",
         /// No task failed that was not allowed to, and no item is open.
         Success = "success",
-        /// A task failed that was not allowed to.
+        /// A task failed that was not allowed to, or the run timed out.
         Failed = "failed",
         /// A person stopped it.
         Cancelled = "cancelled",

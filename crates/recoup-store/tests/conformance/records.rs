@@ -5,7 +5,9 @@ use recoup_core::{
     graph::{RunState, TaskState},
     skip::SkipClass,
 };
-use recoup_store::{AuditEntry, Checkpoint, DestinationOrders, Run, RunFilter, Skip, SkipFilter, Task, transact};
+use recoup_store::{
+    AuditEntry, Checkpoint, DestinationOrders, LogPiece, Run, RunFilter, Skip, SkipFilter, Task, transact,
+};
 
 use crate::{Store, TASK, connect, decimal, time};
 
@@ -13,17 +15,9 @@ on_both!(runs, tasks_and_logs, checkpoints, receipts, skips, incidents, audit_tr
 
 fn new_run(id: &str, pipeline: &str, state: RunState, started: i64) -> Run {
     Run {
-        id: id.into(),
-        pipeline: pipeline.into(),
         state,
-        logical_time: time(0),
-        date: "2027-01-15".parse().unwrap(),
-        interval: (time(-60), time(0)),
         params: Map::from_iter([("수수료".into(), decimal("0.10"))]),
-        cancel_requested: false,
-        error: None,
-        started_at: time(started),
-        ended_at: None,
+        ..Run::new(id, pipeline, "2027-01-15".parse().unwrap(), (time(-60), time(0)), time(started))
     }
 }
 
@@ -31,14 +25,16 @@ async fn runs(store: Store) -> Result<()> {
     let mut tx = store.begin().await?;
     let mut run = new_run("a", "pay", RunState::Running, 1);
     for run in [&run, &new_run("a", "again", RunState::Queued, 9), &new_run("b", "pay", RunState::Success, 2)] {
-        tx.create_run(run).await?;
+        tx.create_runs(std::slice::from_ref(run)).await?;
     }
-    tx.create_run(&new_run("c", "bill", RunState::Cancelled, 3)).await?;
+    tx.create_runs(&[new_run("c", "bill", RunState::Cancelled, 3)]).await?;
     assert_eq!((tx.run("a").await?.as_ref(), tx.run("z").await?), (Some(&run), None));
     for (id, possible) in [("a", true), ("b", false), ("z", false)] {
         assert_eq!(tx.set_cancel_requested(id, true).await?, possible);
     }
     (run.state, run.error, run.ended_at) = (RunState::Failed, Some("broke".into()), Some(time(5)));
+    (run.began_at, run.timeout_at, run.timed_out, run.retries) = (Some(time(2)), Some(time(3)), true, 4);
+    run.waiting_for = Some("its turn".into());
     tx.save_run(&run).await?;
     assert_eq!(tx.run("a").await?, Some(Run { cancel_requested: true, ..run }));
     let all = RunFilter::default;
@@ -63,6 +59,7 @@ async fn tasks_and_logs(store: Store) -> Result<()> {
         attempts: 3,
         failures: 2,
         crashes: 1,
+        generation: 4,
         due: Some(time(9)),
         started_at: Some(time(1)),
         ended_at: Some(time(2)),
@@ -74,10 +71,15 @@ async fn tasks_and_logs(store: Store) -> Result<()> {
     assert_eq!(tx.tasks("run").await?, [first, second.clone()]);
     tx.forget_crashes(TASK).await?;
     assert_eq!(tx.tasks("run").await?[1], Task { crashes: 0, ..second });
-    for (attempt, log) in [(2, "draft"), (1, "a\0b"), (2, "final")] {
-        tx.save_log(TASK, attempt, log).await?;
+    let piece = |attempt, bytes, text: &str| LogPiece { attempt, bytes, text: text.into() };
+    for piece in [piece(2, 0..3, "old"), piece(1, 0..3, "a\0b"), piece(2, 3..6, "mid"), piece(2, 6..9, "new")] {
+        tx.append_log(TASK, &piece, 5).await?;
     }
-    assert_eq!(tx.logs(TASK).await?, [(1, "a␀b".into()), (2, "final".into())]);
+    let kept = [piece(1, 0..3, "a␀b"), piece(2, 3..6, "mid"), piece(2, 6..9, "new")];
+    assert_eq!(
+        (tx.log_pieces(TASK, (0, 0)).await?, tx.log_pieces(TASK, (2, 6)).await?),
+        (kept.to_vec(), kept[2..].to_vec())
+    );
     Ok(())
 }
 

@@ -61,7 +61,10 @@ impl<'a> Journal<'a> {
     /// Reads where the task stands on `database`, or else on the store.
     pub(crate) async fn open(held: &'a Held, database: Option<&str>) -> Result<Self> {
         let id = held.context.id();
-        let checkpoint = transact!(held.lease.step(), |tx| tx.open_checkpoint(id).await)?;
+        let checkpoint = match held.take_opened() {
+            Some(checkpoint) => checkpoint,
+            None => transact!(held.lease.step(), |tx| tx.open_checkpoint(id).await)?,
+        };
         let mut journal =
             Self { held, other: None, progress: Progress::of(&checkpoint)?, checkpoint, has_crashes: held.crashes > 0 };
         let Some(name) = database.filter(|_| !journal.progress.done) else { return Ok(journal) };

@@ -1,20 +1,24 @@
 //! What a user describes: the project, its destinations, pipelines and tasks.
 
+mod action;
 mod check;
 mod destination;
 mod hook;
 mod names;
 mod pipeline;
+mod plan;
 mod project;
 mod secret;
 mod sql;
 
-pub(crate) use check::{Checked, Outlet, Plan, PlannedTask, Under};
+pub use action::{Action, Command, FollowUp, Notice};
+pub(crate) use check::{Checked, Outlet, Under};
 pub use destination::{Destination, Target};
 pub use hook::{Emit, Hook};
 pub(crate) use hook::{is_key, render_key};
 pub use names::Names;
-pub use pipeline::{Action, Command, Defaults, Pipeline, Task};
+pub use pipeline::{Defaults, Pipeline, Task};
+pub(crate) use plan::{Plan, PlannedTask};
 pub use project::{Alerts, Project};
 pub use secret::Secret;
 pub use sql::Sql;

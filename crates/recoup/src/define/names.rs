@@ -104,6 +104,7 @@ impl<'a> Names<'a> {
             "params" => one_of("param", field, self.pipeline.params.keys()),
             "row" => self.column(field),
             "run" => one_of("field of `run`", field, ["id", "pipeline"]),
+            "task" if self.follows_task() => one_of("field of `task`", field, ["name", "outputs"]),
             "task" => one_of("field of `task`", field, ["name"]),
             "interval" => one_of("field of `interval`", field, ["start", "end"]),
             "tasks" => self.earlier_task(field, rest.get(1)),
@@ -111,11 +112,21 @@ impl<'a> Names<'a> {
         }
     }
 
+    /// Whether the place is in an undo or a callback.
+    fn follows_task(&self) -> bool {
+        self.more.contains(&"error")
+    }
+
+    /// Every name that a path may start with.
+    pub(crate) fn roots(&self) -> Vec<&'static str> {
+        [&EVERYWHERE[..], &self.more].concat()
+    }
+
     fn earlier_task(&self, name: &str, field: Option<&String>) -> Result<()> {
         let tasks = &self.pipeline.tasks;
         let other = tasks.get_index_of(name).ok_or_else(|| Error::usage(unknown_name("task", name, tasks.keys())))?;
-        let direct = tasks[self.task].after.iter().any(|before| before == name);
-        if !direct && !self.graph.upstream_of(self.task).contains(&other) {
+        let is_known = self.used_tasks.borrow().contains(&other) || other == self.task && self.follows_task();
+        if !is_known && !self.graph.before([self.task])[other] {
             return Err(Error::usage(format!("`{name}` may not have run yet; add it to `after`")));
         }
         self.used_tasks.borrow_mut().insert(other);

@@ -1,21 +1,32 @@
 //! Pipelines and their tasks.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
-use futures_util::future::BoxFuture;
 use indexmap::IndexMap;
 use jiff::tz::TimeZone;
 
-use super::Sql;
-use crate::{Map, Result, RetryPolicy, Role, TaskContext, Template, TriggerRule, Value, batch::Batch};
+use super::{Action, Alerts, FollowUp};
+use crate::{Deadline, Map, Result, RetryPolicy, Role, Schedule, TaskContext, TriggerRule, Value, batch::Batch};
 
 /// Tasks in a graph.
 #[derive(Clone)]
 pub struct Pipeline {
     /// Each param with its default, which also gives its type. Null makes it required text.
     pub params: Map,
-    /// The zone in which a run's date is told.
+    /// The zone in which a run's date and the schedule are told.
     pub timezone: TimeZone,
+    /// When [`Engine::serve`](crate::Engine::serve) starts its runs.
+    pub schedule: Option<Schedule>,
+    /// The longest that a run's work takes. Cleanup and released items go on.
+    pub timeout: Option<Duration>,
+    /// By when a run should have succeeded. A person is paged if it has not.
+    pub deadline: Option<Deadline>,
+    /// How many task retries a run may spend in all. Cleanup is exempt.
+    pub retry_budget: Option<u32>,
+    /// How many runs may be `running` at once.
+    pub max_active_runs: Option<u32>,
+    /// Who hears of its runs, in place of the project's receivers.
+    pub alerts: Option<Alerts>,
     /// Settings for tasks that have none.
     pub defaults: Defaults,
     /// The tasks, by name.
@@ -46,42 +57,46 @@ pub struct Task {
     pub allow_failure: bool,
     /// Its own retry policy and timeout.
     pub settings: Defaults,
-}
-
-/// What a task does.
-#[derive(Clone)]
-pub enum Action {
-    /// Nothing.
-    Noop,
-    /// Runs a shell command, at least once.
-    Run(Command),
-    /// Runs statements in one transaction, exactly once.
-    Sql(Sql),
-    /// Moves rows in chunks, each exactly once.
-    Batch(Box<Batch>),
-    /// Calls Rust code, at least once. It gives the task's outputs.
-    Function(Arc<dyn Fn(TaskContext) -> BoxFuture<'static, Result<Map>> + Send + Sync>),
-}
-
-/// A shell command. It is never templated: values reach it through `env`.
-#[derive(Debug, Clone)]
-pub struct Command {
-    /// What `sh -c` runs.
-    pub script: String,
-    /// Environment variables to add.
-    pub env: IndexMap<String, Template>,
+    /// Whether it waits until it has succeeded, or been skipped, in the run before.
+    pub depends_on_past: bool,
+    /// What takes its work back if the run fails for good.
+    pub undo: Option<FollowUp>,
+    /// What runs before each retry.
+    pub on_retry: Vec<FollowUp>,
+    /// What runs once it has failed for good.
+    pub on_failure: Vec<FollowUp>,
+    /// What runs once it has succeeded.
+    pub on_success: Vec<FollowUp>,
 }
 
 impl Pipeline {
     /// A pipeline with no tasks, in UTC.
     pub fn new() -> Self {
-        Self { params: Map::new(), timezone: TimeZone::UTC, defaults: Defaults::default(), tasks: IndexMap::new() }
+        Self {
+            params: Map::new(),
+            timezone: TimeZone::UTC,
+            schedule: None,
+            timeout: None,
+            deadline: None,
+            retry_budget: None,
+            max_active_runs: None,
+            alerts: None,
+            defaults: Defaults::default(),
+            tasks: IndexMap::new(),
+        }
     }
 
     /// Adds a param with its default.
     #[must_use]
     pub fn param(mut self, name: &str, default: impl Into<Value>) -> Self {
         self.params.insert(name.into(), default.into());
+        self
+    }
+
+    /// Sets when its runs start.
+    #[must_use]
+    pub fn schedule(mut self, schedule: Schedule) -> Self {
+        self.schedule = Some(schedule);
         self
     }
 
@@ -100,7 +115,21 @@ impl Default for Pipeline {
 }
 
 impl Defaults {
-    pub(crate) fn or(&self, outer: &Self) -> Self {
+    /// The built-in presets by name: `critical`, `api_call` and `best_effort`.
+    pub fn presets() -> IndexMap<String, Self> {
+        let (second, minute) = (Duration::from_secs(1), Duration::from_secs(60));
+        let doubling = |delay, max| RetryPolicy::every(delay, max).factor(2.0);
+        let presets = [
+            ("critical", doubling(minute, 5), 120 * minute),
+            ("api_call", doubling(2 * second, 6).and_then(|policy| policy.jitter(0.25)), minute),
+            ("best_effort", Ok(RetryPolicy::every(30 * second, 1)), 10 * minute),
+        ];
+        presets.map(|(name, retry, limit)| (name.to_owned(), Self { retry: retry.ok(), timeout: Some(limit) })).into()
+    }
+
+    /// These settings, and where they give none, those of `outer`.
+    #[must_use]
+    pub fn or(&self, outer: &Self) -> Self {
         Self { retry: self.retry.as_ref().or(outer.retry.as_ref()).cloned(), timeout: self.timeout.or(outer.timeout) }
     }
 }
@@ -108,8 +137,19 @@ impl Defaults {
 impl Task {
     /// A task that depends on no other.
     pub fn new(action: impl Into<Action>) -> Self {
-        let (action, settings) = (action.into(), Defaults::default());
-        Self { action, after: Vec::new(), trigger_rule: None, role: Role::Normal, allow_failure: false, settings }
+        Self {
+            action: action.into(),
+            after: Vec::new(),
+            trigger_rule: None,
+            role: Role::Normal,
+            allow_failure: false,
+            settings: Defaults::default(),
+            depends_on_past: false,
+            undo: None,
+            on_retry: Vec::new(),
+            on_failure: Vec::new(),
+            on_success: Vec::new(),
+        }
     }
 
     /// A task that calls Rust code, which gives its outputs.
@@ -117,7 +157,7 @@ impl Task {
     where
         F: Future<Output = Result<Map>> + Send + 'static,
     {
-        Self::new(Action::Function(Arc::new(move |context| Box::pin(function(context)))))
+        Self::new(Action::function(function))
     }
 
     /// Makes it wait for these tasks.
@@ -141,40 +181,22 @@ impl Task {
         self
     }
 
+    /// Sets what takes its work back if the run fails for good.
+    #[must_use]
+    pub fn undo(mut self, undo: impl Into<FollowUp>) -> Self {
+        self.undo = Some(undo.into());
+        self
+    }
+
+    /// Adds what runs once it has failed for good.
+    #[must_use]
+    pub fn on_failure(mut self, callback: impl Into<FollowUp>) -> Self {
+        self.on_failure.push(callback.into());
+        self
+    }
+
     /// Its batch, if it is one.
     pub fn batch(&self) -> Option<&Batch> {
         if let Action::Batch(batch) = &self.action { Some(batch) } else { None }
-    }
-}
-
-impl Action {
-    /// Whether its work commits with its own checkpoint, so that a crash is no failure.
-    pub(crate) fn is_exactly_once(&self) -> bool {
-        matches!(self, Self::Sql(_) | Self::Batch(_))
-    }
-}
-
-impl Command {
-    /// A command with no added environment.
-    pub fn new(script: impl Into<String>) -> Self {
-        Self { script: script.into(), env: IndexMap::new() }
-    }
-}
-
-impl From<Command> for Action {
-    fn from(command: Command) -> Self {
-        Self::Run(command)
-    }
-}
-
-impl From<Sql> for Action {
-    fn from(sql: Sql) -> Self {
-        Self::Sql(sql)
-    }
-}
-
-impl From<Batch> for Action {
-    fn from(batch: Batch) -> Self {
-        Self::Batch(Box::new(batch))
     }
 }

@@ -19,7 +19,7 @@ pub struct Project {
     pub databases: IndexMap<String, Secret>,
     /// How long the work of a silent process stays its own.
     pub lease: Duration,
-    /// How many tasks of a run may go at once.
+    /// How many tasks this process runs at once, over all runs.
     pub workers: usize,
     /// The longest wait of any retry policy.
     pub max_retry_delay: Duration,

@@ -174,9 +174,7 @@ impl Shared {
         let (project, route) = (&self.project, |(pattern, name): (&String, &String)| (pattern.clone(), ours(name)));
         let routes = match queue {
             Queue::Outbox => project.routes.iter().map(route).collect(),
-            Queue::Alerts => {
-                project.alerts.page.iter().chain(&project.alerts.log).map(|name| route((name, name))).collect()
-            }
+            Queue::Alerts => self.checked.alerted.iter().map(|name| route((name, name))).collect(),
         };
         Topics { routes, rest }
     }

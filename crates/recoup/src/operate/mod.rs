@@ -73,6 +73,7 @@ impl Engine {
                 .ok_or_else(missing)?;
             let incident =
                 tx.lock_incident(&seen.cause).await?.filter(|incident| incident.id == id).ok_or_else(missing)?;
+            tx.clear_alarm(None, &incident.cause).await?;
             tx.audit(&order.entry(shared, "incidents close", format!("incident {id}"))).await?;
             shared.resolve(tx, incident, &format!("Closed by {}: {}", order.operator, order.why)).await
         })?;

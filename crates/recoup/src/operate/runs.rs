@@ -1,16 +1,18 @@
-//! Cancelling a run, and making tasks go again.
+//! Cancelling a run, making tasks go again, marking them, and pausing a pipeline.
 
-use recoup_store::transact;
+use recoup_core::course::Board;
+use recoup_store::{OpenItems, TaskId, transact};
 
 use super::Order;
 use crate::{
     Engine, Error, ItemFilter, Result, Started, TaskState,
     dispatch::Also,
     engine::{Shared, read},
-    run::Board,
+    run::{Resume, save_board},
 };
 
 const AT_ONCE: usize = 1000;
+const TO_GET_TURN: std::time::Duration = std::time::Duration::from_secs(1);
 
 impl Engine {
     /// Cancels a run. Items that are certainly not applied are withdrawn; the rest are looked up and never resent.
@@ -30,47 +32,91 @@ impl Engine {
             tx.order_withdrawal(run).await?;
             tx.audit(&order.entry(shared, "cancel", format!("run {run}"))).await
         })?;
+        shared.new_orders.send_replace(());
         shared.withdraw_items(run).await?;
-        Ok(Started { run: run.to_owned(), already_complete: false, resume: false })
+        Ok(Started { run: run.to_owned(), already_complete: false, resume: Resume::Nothing })
     }
 
-    /// Makes a task, and all after it, go again from the start when the run is next resumed. Gives their names.
+    /// Makes a task, and all after it, go again from the start when the run is next driven. Gives their names.
     ///
     /// Rows that they wrote and items that they released stay: a row meets its own item again, and is not sent twice.
     ///
     /// # Errors
     /// If there is no such run or task, a process is driving the run, or the store fails.
     pub async fn clear(&self, run: &str, task: &str, order: &Order) -> Result<Vec<String>> {
+        let clear = async |board: &mut Board, first| {
+            Ok(board.clear(first)?.into_iter().map(|task| board.jobs()[task].name.clone()).collect())
+        };
+        self.0.edit_run(run, task, "clear", order, clear).await
+    }
+
+    /// Marks a task `success`, `skipped` or `failed`. What its old state had decided is judged afresh when the run is
+    /// next driven. A failed undo, named like `reserve:undo`, can be marked `success` once it is done by hand.
+    ///
+    /// # Errors
+    /// As [`Engine::clear`], and if the run has succeeded or the task has open items.
+    pub async fn mark(&self, run: &str, task: &str, state: TaskState, order: &Order) -> Result<()> {
         let shared = &self.0;
-        shared.find_run(run).await?;
-        let _turn = shared.turns(run).await;
-        let busy = || Error::failed(format!("a process is driving run {run}; wait for it, or cancel the run"));
-        let lease = shared.acquire_run(run).await?.ok_or_else(busy)?;
-        let mut board = Board::load(shared, run).await?;
-        let first = board.plan.index_of(task)?;
-        let cleared: Vec<usize> = [first].into_iter().chain(board.plan.graph.downstream_of(first)).collect();
-        if let Some(task) =
-            cleared.iter().map(|task| &board.tasks[*task]).find(|task| task.state == TaskState::Settling)
-        {
-            return Err(Error::usage(format!("`{}` has open items; settle them or cancel the run first", task.name)));
-        }
-        let mut chosen = vec![false; board.tasks.len()];
-        for task in &cleared {
-            chosen[*task] = true;
-            board.restart(*task);
-        }
-        board.reset(chosen, |_| true);
-        transact!(lease.step(), |tx| {
-            board.save(tx).await?;
-            tx.set_cancel_requested(run, false).await?;
-            tx.audit(&order.entry(shared, "clear", format!("run {run} task {task}"))).await
+        let mark = async |board: &mut Board, job| {
+            // A crash or a `clear` can leave open items under any state.
+            if read!(shared, |tx| tx.open_items(TaskId { run, task }).await)? != OpenItems::None {
+                return Err(Error::usage(format!("`{task}` has open items; settle them or cancel the run first")));
+            }
+            board.mark(job, state, shared.clock.now())
+        };
+        shared.edit_run(run, task, &format!("mark {state}"), order, mark).await
+    }
+
+    /// Makes servers start no run of a pipeline, or lets them go on. Runs that have begun go on either way.
+    ///
+    /// # Errors
+    /// If there is no such pipeline, or the store fails.
+    pub async fn set_pipeline_paused(&self, pipeline: &str, paused: bool, order: &Order) -> Result<()> {
+        let shared = &self.0;
+        shared.checked.plan(pipeline)?;
+        transact!(shared.node().await?.step(), |tx| {
+            let mut state = tx.lock_pipeline(pipeline).await?;
+            if std::mem::replace(&mut state.paused, paused) && !paused {
+                state.unpaused_at = Some(shared.clock.now());
+            }
+            tx.save_pipeline(&state).await?;
+            tx.audit(&order.entry(shared, if paused { "pause" } else { "resume" }, format!("pipeline {pipeline}")))
+                .await
         })?;
-        lease.release().await?;
-        Ok(cleared.into_iter().map(|task| board.tasks[task].name.clone()).collect())
+        shared.new_orders.send_replace(());
+        Ok(())
     }
 }
 
 impl Shared {
+    /// Changes a run that nobody drives, and audits it in the same transaction.
+    async fn edit_run<T>(
+        &self,
+        run: &str,
+        task: &str,
+        command: &str,
+        order: &Order,
+        edit: impl AsyncFnOnce(&mut Board, usize) -> Result<T>,
+    ) -> Result<T> {
+        self.find_run(run).await?;
+        let busy = || Error::failed(format!("a process is driving run {run}; wait for it, or cancel the run"));
+        let _turn = tokio::time::timeout(TO_GET_TURN, self.turns(run)).await.map_err(|_| busy())?;
+        let lease = self.acquire_run(run).await?.ok_or_else(busy)?;
+        let edited = async {
+            let (plan, mut board) = self.load_board(run).await?;
+            let value = edit(&mut board, plan.index_of(task)?).await?;
+            transact!(lease.step(), |tx| {
+                save_board(tx, &board).await?;
+                tx.audit(&order.entry(self, command, format!("run {run} task {task}"))).await
+            })?;
+            Ok(value)
+        };
+        let edited = edited.await;
+        lease.release().await?;
+        self.new_orders.send_replace(());
+        edited
+    }
+
     /// Withdraws what can be withdrawn of a cancelled run's items, and bars the rest from being sent again.
     pub(crate) async fn withdraw_items(&self, run: &str) -> Result<()> {
         let node = self.node().await?;

@@ -1,15 +1,16 @@
-//! One attempt at one task.
+//! One attempt at one task, undo or callback.
 
 use std::{panic::AssertUnwindSafe, time::Duration};
 
 use async_trait::async_trait;
 use futures_util::FutureExt;
-use recoup_store::Tx;
+use recoup_core::course::{Halt, Occasion, Verdict};
+use recoup_store::{LogPiece, Tx};
 use tokio::sync::watch;
 
 use super::command;
 use crate::{
-    Action, Error, Failure, Map, Result, Sql,
+    Action, Error, Failure, Map, Notice, Result, TaskContext, Template,
     batch::{
         self,
         journal::{Journal, Progress, Records, Reopening, Work},
@@ -19,40 +20,24 @@ use crate::{
     duration,
 };
 
+/// How long an interrupted task's database has to say whether it committed. If it does not, a retry finds out.
+const TO_ASK_DATABASE: Duration = Duration::from_secs(10);
+
 /// How an attempt ended.
 pub(super) struct Ended {
     pub verdict: Verdict,
     pub outputs: Map,
-    pub log: String,
-}
-
-pub(super) enum Verdict {
-    Success,
-    /// The task skipped itself.
-    Skipped,
-    Failed(Failure, Error),
+    /// What is not stored yet of its log.
+    pub log: Option<LogPiece>,
 }
 
 /// Why an attempt is stopped from outside.
 #[derive(Clone, Copy)]
 pub(super) enum Interruption {
     Timeout(Duration),
-    Cancelled,
-}
-
-impl Ended {
-    pub(super) fn new(verdict: Verdict) -> Self {
-        Self { verdict, outputs: Map::new(), log: String::new() }
-    }
-}
-
-impl From<Result<Map>> for Ended {
-    fn from(result: Result<Map>) -> Self {
-        match result {
-            Ok(outputs) => Self { outputs, ..Self::new(Verdict::Success) },
-            Err(error) => Self::new(Verdict::Failed(Failure::Error, error)),
-        }
-    }
+    Halted(Halt),
+    /// The process is about to exit.
+    Leaving,
 }
 
 impl From<Interruption> for Verdict {
@@ -61,13 +46,14 @@ impl From<Interruption> for Verdict {
             Interruption::Timeout(limit) => {
                 Self::Failed(Failure::Timeout, Error::failed(format!("timed out after {}", duration::format(limit))))
             }
-            Interruption::Cancelled => Self::Failed(Failure::Error, Error::failed("cancelled")),
+            Interruption::Halted(halt) => Error::failed(halt).into(),
+            Interruption::Leaving => Self::Lost,
         }
     }
 }
 
-/// Makes the attempt, unless its timeout or `cancelled` comes first.
-pub(super) async fn attempt(held: Held, mut cancelled: watch::Receiver<bool>) -> Ended {
+/// Makes the attempt, unless its timeout or an interruption comes first.
+pub(super) async fn attempt(held: Held, mut interruptions: watch::Receiver<Option<Interruption>>) -> Ended {
     let planned = held.context.planned();
     let interrupted = async {
         let timeout = async {
@@ -76,54 +62,110 @@ pub(super) async fn attempt(held: Held, mut cancelled: watch::Receiver<bool>) ->
         };
         tokio::select! {
             Some(limit) = timeout => Interruption::Timeout(limit),
-            true = cancelled.wait_for(|cancelled| *cancelled).map(|seen| seen.is_ok()) => Interruption::Cancelled,
+            Some(interruption) = interruptions.wait_for(Option::is_some).map(|seen| *seen.ok()?) => interruption,
             else => std::future::pending().await,
         }
     };
     let action = &planned.definition.action;
-    let work = async {
-        match action {
-            Action::Sql(sql) => run_sql(sql, &held).await.map(|()| Map::new()),
-            Action::Batch(batch) => batch::execute(batch, &held).await.map(|()| Map::new()),
-            Action::Function(function) => function(held.context.clone()).await,
-            Action::Noop | Action::Run(_) => Ok(Map::new()),
-        }
-    };
     if let Action::Run(command) = action {
         return command::run(command, &held, interrupted).await;
     }
-    let interruption = tokio::select! {
+    let ended = tokio::select! {
         biased;
-        interruption = interrupted => interruption,
-        ended = AssertUnwindSafe(work).catch_unwind() => return ended.unwrap_or_else(|_| Err(Error::failed("the task panicked"))).into(),
+        interruption = interrupted => Err(interruption),
+        ended = AssertUnwindSafe(work(action, &held)).catch_unwind() => Ok(ended),
     };
-    // Its last commit may have been on its way.
-    let committed =
-        action.is_exactly_once() && Journal::open(&held, None).await.is_ok_and(|journal| journal.progress.done);
-    Ended::new(if committed { Verdict::Success } else { interruption.into() })
+    let (verdict, text) = match ended {
+        Ok(ended) => ended.unwrap_or_else(|_| (Error::failed("the task panicked").into(), String::new())),
+        // Its last commit may have been on its way.
+        Err(_) if has_committed(action, &held).await => (success(action), String::new()),
+        Err(interruption) => (interruption.into(), String::new()),
+    };
+    let log = (!text.is_empty()).then(|| LogPiece { attempt: held.attempt, bytes: 0..text.len() as u64, text });
+    Ended { verdict, outputs: held.context.take_outputs(), log }
 }
 
-async fn run_sql(sql: &Sql, held: &Held) -> Result<()> {
+/// Gives the verdict, and a line for the log.
+async fn work(action: &Action, held: &Held) -> (Verdict, String) {
+    let task = &held.context;
+    if let Some(caller) = &task.planned().caller {
+        return caller.call(held).await;
+    }
+    let done = match action {
+        Action::Sql(_) | Action::Notify(_) => commit_once(action, held).await,
+        Action::Batch(batch) => batch::execute(batch, held).await,
+        Action::Function(function) => {
+            let outputs = function(task.clone()).await;
+            outputs.map(|outputs| outputs.into_iter().for_each(|(name, value)| task.set_output(&name, value)))
+        }
+        Action::Noop | Action::Run(_) | Action::Http(_) => Ok(()),
+    };
+    (done.map_or_else(Verdict::from, |()| success(action)), String::new())
+}
+
+fn success(action: &Action) -> Verdict {
+    if matches!(action, Action::Batch(batch) if batch.send.is_some()) { Verdict::Released } else { Verdict::Success }
+}
+
+/// The database that an action commits on, unless that is the store.
+fn database(action: &Action) -> Option<&str> {
+    match action {
+        Action::Sql(sql) => sql.database.as_deref(),
+        Action::Batch(batch) => batch.write.as_ref()?.database(),
+        _ => None,
+    }
+}
+
+/// Opening the journal waits for a commit that is under way, and fences any later one.
+async fn has_committed(action: &Action, held: &Held) -> bool {
+    if !action.kind().has_checkpoint() {
+        return false;
+    }
+    held.take_opened();
+    let patience = if database(action).is_some() { TO_ASK_DATABASE } else { Duration::MAX };
+    let opened = tokio::time::timeout(patience, Journal::open(held, database(action))).await;
+    matches!(opened, Ok(Ok(journal)) if journal.progress.done)
+}
+
+async fn commit_once(action: &Action, held: &Held) -> Result<()> {
     let mut reopening = Reopening::default();
     loop {
-        let mut journal = Journal::open(held, sql.database.as_deref()).await?;
+        let mut journal = Journal::open(held, database(action)).await?;
         if journal.progress.done {
             return Ok(());
         }
-        let result = journal.commit(&mut RunStatements(sql, held)).await;
+        let result = journal.commit(&mut OneStep(action, &held.context)).await;
         if !reopening.is_worthwhile(&result, 0).await {
+            held.context.shared.new_events.send_if_modified(|()| matches!(action, Action::Notify(_)));
             return result;
         }
     }
 }
 
-struct RunStatements<'a>(&'a Sql, &'a Held);
+struct OneStep<'a>(&'a Action, &'a TaskContext);
 
 #[async_trait]
-impl Work for RunStatements<'_> {
+impl Work for OneStep<'_> {
     async fn apply(&mut self, tx: &mut Tx, progress: &mut Progress) -> Result<Records> {
-        self.0.run(tx, &[Values::new(&self.1.context.vars)]).await?;
+        let Self(action, task) = *self;
+        match action {
+            Action::Sql(sql) => sql.run(tx, &[Values::new(&task.vars)]).await?,
+            Action::Notify(notice) => task.shared.notify(tx, &notice.to, &message(notice, task)?).await?,
+            _ => {}
+        }
         progress.done = true;
         Ok(Records::default())
     }
+}
+
+fn message(notice: &Notice, task: &TaskContext) -> Result<String> {
+    let what = match task.plan.program.jobs[task.index].follows {
+        None => "is reached.",
+        Some((_, Occasion::Retry)) => "failed on attempt {{ attempt }}, and is tried again: {{ error }}",
+        Some((_, Occasion::Failure)) => "failed on attempt {{ attempt }}: {{ error }}",
+        Some((_, Occasion::Success)) => "succeeded.",
+        Some((_, Occasion::Undo)) => "is to be undone.",
+    };
+    let default = Template::parse(&["`{{ task.name }}` of run {{ run.id }} ", what].concat())?;
+    Ok(notice.message.as_ref().unwrap_or(&default).render_text(task.scope())?.into())
 }

@@ -1,20 +1,28 @@
 //! Runs: starting one, driving its graph under a lease, and reporting on it.
 
+mod alarms;
 mod attempt;
-mod board;
 mod command;
 mod driver;
+mod log;
+mod outside;
 mod report;
 mod request;
+mod stored;
 
-use std::{sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
-pub(crate) use board::Board;
 use driver::Driver;
-use recoup_store::{Lease, Run, transact};
+pub(crate) use driver::Shift;
+pub use log::{LogEntry, LogTail};
+pub(crate) use outside::{Parked, is_driven};
+use recoup_store::{Lease, Run, Tx, transact};
 pub(crate) use report::plain;
 pub use report::{Ending, RunReport, TaskProgress, TaskReport};
 pub use request::RunRequest;
+pub(crate) use request::span;
+pub(crate) use stored::save_board;
+use tokio::sync::watch;
 
 use crate::{
     Engine, Error, ErrorKind, Result, RunState,
@@ -22,6 +30,8 @@ use crate::{
     unknown_name,
 };
 
+/// What the names of runs' leases start with.
+pub(crate) const RUN_LEASES: &str = "run:";
 const LEASE_POLL: Duration = Duration::from_millis(200);
 
 /// A run that is in the store, and may have been driven before.
@@ -31,8 +41,34 @@ pub struct Started {
     pub run: String,
     /// Whether it had succeeded already.
     pub already_complete: bool,
-    /// Whether failed tasks and a cancellation are taken up again.
-    pub(crate) resume: bool,
+    pub(crate) resume: Resume,
+}
+
+/// What is taken up again before a run is driven.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Resume {
+    Nothing,
+    Failures,
+    /// Only for a person who names the run: whatever repeats a command on a timer must not pay what was cancelled.
+    FailuresAndCancel,
+}
+
+/// How a turn at driving a run ended.
+pub(crate) enum Driven {
+    Ended,
+    Parked(Box<Parked>),
+    /// Another process has it.
+    Elsewhere,
+}
+
+impl Resume {
+    fn takes_up(self, run: &Run) -> bool {
+        match (self, run.state) {
+            (Self::Nothing, _) | (_, RunState::Success | RunState::Running) => false,
+            (Self::FailuresAndCancel, RunState::Failed | RunState::Cancelled) => true,
+            _ => !run.cancel_requested,
+        }
+    }
 }
 
 impl Engine {
@@ -45,34 +81,26 @@ impl Engine {
         self.finish(&started, std::future::pending()).await
     }
 
-    /// Finds or creates the run that `request` stands for.
+    /// Finds or creates the run that `request` stands for. A cancelled run stays so: see [`Engine::restart`].
     ///
     /// # Errors
-    /// If the request is wrong, the store fails, or the run has succeeded and an input file has changed since.
+    /// If the request is wrong, the store fails, or an input file has changed since a task of the run read it.
     pub async fn start(&self, request: &RunRequest) -> Result<Started> {
         let shared = &self.0;
-        let run = request.resolve(&shared.project, shared.clock.now())?;
-        if read!(shared, |tx| tx.run(&run.id).await)?.is_none() {
-            transact!(shared.store.repeatable(), |tx| tx.create_run(&run).await)?;
-        }
-        self.restart(&run.id).await
+        let new = request.resolve(&shared.project, shared.clock.now())?;
+        let Some(run) = read!(shared, |tx| tx.run(&new.id).await)? else {
+            transact!(shared.store.repeatable(), |tx| shared.queue_runs(tx, vec![new.clone()]).await)?;
+            return Ok(Started { run: new.id, already_complete: false, resume: Resume::Nothing });
+        };
+        shared.take_up(run, Resume::Failures).await
     }
 
-    /// As [`Engine::start`], for a run that exists.
+    /// Takes up a run that exists, even if it was cancelled, or an input file has changed since a task read it.
     ///
     /// # Errors
-    /// As [`Engine::start`].
+    /// If there is no such run, the store fails, or the run has succeeded and an input file has changed since.
     pub async fn restart(&self, run: &str) -> Result<Started> {
-        let run = self.0.find_run(run).await?;
-        let already_complete = run.state == RunState::Success;
-        if already_complete && let Some((task, file)) = self.0.changed_input(&run).await? {
-            return Err(Error::failed(format!(
-                "run {id} has succeeded, but {file} has changed since `{task}` read it. Nothing was done. To take in the new \
-                 rows, run with another date or file name",
-                id = run.id
-            )));
-        }
-        Ok(Started { run: run.id, already_complete, resume: true })
+        self.0.take_up(self.0.find_run(run).await?, Resume::FailuresAndCancel).await
     }
 
     /// Drives a run, with its items, events and alerts, until it is finished, only a person can help, or `stop` ends.
@@ -86,7 +114,10 @@ impl Engine {
         self.start_dispatcher();
         let finished = async {
             if !started.already_complete {
-                shared.drive(started).await?;
+                tokio::select! {
+                    driven = shared.drive_until_stuck(started) => driven?,
+                    Err(error) = shared.watch_deadline(&started.run) => return Err(error),
+                }
             }
             shared.deliver_events(&started.run).await
         };
@@ -111,26 +142,112 @@ impl Shared {
     }
 
     pub(crate) async fn acquire_run(&self, id: &str) -> Result<Option<Lease>> {
-        self.acquire(&format!("run:{id}")).await
+        self.acquire(&lease_name(id)).await
     }
 
-    async fn drive(self: &Arc<Self>, started: &Started) -> Result<()> {
-        let _turn = self.turns(&started.run).await;
-        let (mut resume, mut told) = (started.resume, false);
-        loop {
-            if let Some(lease) = self.acquire_run(&started.run).await? {
-                let driven = async { Driver::load(self, &lease, &started.run, resume).await?.drive().await };
-                match driven.await {
-                    Err(error) if error.kind() == ErrorKind::Replaced => tracing::warn!("run {}: {error}", started.run),
-                    Err(error) => return Err(error),
-                    Ok(()) => return lease.release().await,
-                }
-            } else if !std::mem::replace(&mut told, true) {
-                tracing::info!("another process holds run {}; waiting until it ends or its lease does", started.run);
+    /// Stores new runs of one pipeline, each with its deadline.
+    pub(crate) async fn queue_runs(&self, tx: &mut Tx, mut runs: Vec<Run>) -> Result<()> {
+        let Some(name) = runs.first().map(|run| run.pipeline.clone()) else { return Ok(()) };
+        let pipeline = self.project.pipeline_named(&name)?;
+        if let Some(deadline) = pipeline.deadline {
+            let runtimes = tx.runtimes(&name, deadline.history()).await?;
+            runs.iter_mut().for_each(|run| run.deadline_at = deadline.of(run, &pipeline.timezone, &runtimes));
+        }
+        tx.create_runs(&runs).await
+    }
+
+    /// Drives a run for as long as there is something to do, if its lease is free.
+    pub(crate) async fn drive(
+        self: &Arc<Self>,
+        id: &str,
+        resume: Resume,
+        shift: watch::Receiver<Shift>,
+    ) -> Result<Driven> {
+        let _turn = self.turns(id).await;
+        let Some(lease) = self.acquire_run(id).await? else { return Ok(Driven::Elsewhere) };
+        let driven = async { Driver::load(self, &lease, id, resume, shift).await?.drive().await };
+        match driven.await {
+            Err(error) if error.kind() == ErrorKind::Replaced => {
+                tracing::warn!("run {id}: {error}");
+                Ok(Driven::Elsewhere)
             }
-            // What fails while this process watches is this request's outcome, and not one to try again.
-            resume &= self.find_run(&started.run).await?.state.is_final();
-            tokio::time::sleep(LEASE_POLL).await;
+            Err(error) if error.kind() == ErrorKind::Transient => Err(error),
+            driven => {
+                let parked = lease.release().await.and(driven)?;
+                Ok(parked.map_or(Driven::Ended, |parked| Driven::Parked(Box::new(parked))))
+            }
         }
     }
+
+    async fn take_up(self: &Arc<Self>, run: Run, resume: Resume) -> Result<Started> {
+        let (id, already_complete) = (&run.id, run.state == RunState::Success);
+        if let Some((task, file)) = self.changed_input(&run).await? {
+            let what = format!("{file} has changed since `{task}` read it");
+            if already_complete {
+                return Err(Error::failed(format!(
+                    "run {id} has succeeded, but {what}. Nothing was done. To take in the new rows, run with another date or \
+                     file name"
+                )));
+            } else if resume == Resume::Failures {
+                return Err(Error::failed(format!(
+                    "run {id} is not finished, and {what}. Nothing was done. `recoup resume {id}` goes on with what was read; \
+                     to read the file again, first run `recoup clear {id} {task} --why REASON`"
+                )));
+            }
+            tracing::warn!("{what}; the run goes on with what was read");
+        }
+        // What fails while this process watches is this request's outcome, and not one to try again.
+        let resume = if resume.takes_up(&run) { resume } else { Resume::Nothing };
+        Ok(Started { run: run.id, already_complete, resume })
+    }
+
+    /// Drives a run, waiting out other processes, until it has ended or only a person can help.
+    pub(crate) async fn drive_until_stuck(self: &Arc<Self>, started: &Started) -> Result<()> {
+        let (id, mut resume, mut told) = (&*started.run, started.resume, false);
+        loop {
+            match self.drive(id, resume, watch::channel(Shift::Caller).1).await? {
+                Driven::Ended => return Ok(()),
+                Driven::Parked(parked) if !self.wait_for_other_runs(&parked).await? => return Ok(()),
+                Driven::Parked(_) => resume = Resume::Nothing,
+                Driven::Elsewhere => {
+                    if !std::mem::replace(&mut told, true) {
+                        tracing::info!("another process holds run {id}; waiting until it ends or its lease does");
+                    }
+                    if !self.find_run(id).await?.state.is_final() {
+                        resume = Resume::Nothing;
+                    }
+                    tokio::time::sleep(LEASE_POLL).await;
+                }
+            }
+        }
+    }
+
+    /// Waits until the run can go on. False as soon as nobody drives what it waits for.
+    async fn wait_for_other_runs(&self, parked: &Parked) -> Result<bool> {
+        let mut unsaid = parked.run.waiting_for.as_ref();
+        loop {
+            // In this order, so that a run which ends in between is not taken for one that nobody drives.
+            let is_live = parked.waits_for_live_run(self).await?;
+            let has_moved = parked.has_moved(self, &self.find_run(&parked.run.id).await?).await?;
+            if has_moved || !is_live {
+                return Ok(has_moved);
+            }
+            unsaid.take().inspect(|words| tracing::info!("run {}: {words}", parked.run.id));
+            self.clock.sleep(parked.due, LEASE_POLL).await;
+        }
+    }
+
+    async fn watch_deadline(&self, id: &str) -> Result<Infallible> {
+        if let Some(deadline) = self.find_run(id).await?.deadline_at {
+            while self.clock.now() < deadline {
+                self.clock.sleep(Some(deadline), Duration::from_secs(60)).await;
+            }
+            self.raise_deadlines(&[self.find_run(id).await?]).await?;
+        }
+        std::future::pending().await
+    }
+}
+
+fn lease_name(run: &str) -> String {
+    format!("{RUN_LEASES}{run}")
 }

@@ -36,8 +36,16 @@ pub struct RunReport {
     pub ended_at: Option<Timestamp>,
     /// Why it failed.
     pub error: Option<String>,
+    /// The time that it stands for.
+    pub logical_time: Timestamp,
+    /// The other run or the turn that it waits for.
+    pub waiting_for: Option<String>,
+    /// Task retries spent since it was last resumed.
+    pub retries: u32,
     /// The tasks, in the pipeline's order.
     pub tasks: IndexMap<String, TaskReport>,
+    /// The undos and callbacks that have been due, by names such as `reserve:undo`.
+    pub follow_ups: IndexMap<String, TaskReport>,
     /// How many of its items are in each state.
     pub items: BTreeMap<ItemState, u64>,
     /// Its events that are not delivered.
@@ -124,7 +132,7 @@ impl RunReport {
         match self.state {
             RunState::Success if self.events.waiting + self.events.critical == 0 => Ending::Success,
             RunState::Failed | RunState::Cancelled => Ending::Failed,
-            RunState::Settling if failed => Ending::Failed,
+            RunState::Settling | RunState::Queued if failed => Ending::Failed,
             _ => Ending::NotFinished,
         }
     }
@@ -160,6 +168,9 @@ impl Engine {
             Ok((run, tasks))
         })?;
         let run = run.unwrap_or(known);
+        let (mut follow_ups, tasks): (IndexMap<_, _>, IndexMap<_, _>) =
+            tasks.into_iter().partition(|(name, _)| name.contains(':'));
+        follow_ups.retain(|_, follow_up| follow_up.state != TaskState::Skipped);
         let count =
             |state: &ItemState| tasks.values().filter_map(|task| task.items.get(state)).map(|sum| sum.count).sum();
         let (events, alerts) = shared.backlogs(Some(id)).await?;
@@ -175,7 +186,11 @@ impl Engine {
             started_at: run.started_at,
             ended_at: run.ended_at,
             error: run.error,
+            logical_time: run.logical_time,
+            waiting_for: run.waiting_for,
+            retries: run.retries,
             tasks,
+            follow_ups,
             events,
             alerts,
         })
@@ -242,6 +257,9 @@ impl Engine {
             ..RunFilter::default()
         };
         for other in read!(shared, |tx| tx.runs(&unfinished).await)?.iter().filter(|other| other.id != run.id) {
+            if read!(shared, |tx| super::is_driven(tx, &other.id).await)? {
+                continue;
+            }
             notes.push(format!(
                 "Run {id} is not finished ({}). `recoup resume {id}` takes it up.",
                 other.state,

@@ -1,5 +1,7 @@
 //! Checks an [`Http`] destination, and makes each of its requests once.
 
+pub(super) mod task;
+
 use std::{path::Path, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
@@ -211,8 +213,11 @@ impl Client {
     }
 
     async fn request<T>(&self, call: &Call<T>, subject: Subject<'_>) -> Result<Exchange, Failure> {
+        self.request_with(call, subject, subject.vars(call.needs_body)).await
+    }
+
+    async fn request_with<T>(&self, call: &Call<T>, subject: Subject<'_>, vars: Map) -> Result<Exchange, Failure> {
         let malformed = |error: Error| Failure::Malformed(error.to_string());
-        let vars = subject.vars(call.needs_body);
         let mut request = call.blueprint.render(subject, &vars).map_err(malformed)?;
         let credential = self.prepare(&call.transport).await?;
         if let Some(header) = &credential.header {

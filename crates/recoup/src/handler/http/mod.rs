@@ -16,6 +16,8 @@ mod vars;
 use std::fmt;
 
 pub use auth::{Auth, ClientAuth, OAuth2};
+pub(crate) use client::task::Caller;
+pub use client::task::Request;
 use indexmap::IndexMap;
 use recoup_core::named_enum;
 pub use signing::{HmacAlgorithm, SignatureEncoding, Signing};

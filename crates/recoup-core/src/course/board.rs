@@ -1,0 +1,254 @@
+//! A run's stored tasks laid over its program, and which of them go again after `resume`, `clear` and `mark`.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
+
+use jiff::Timestamp;
+
+use super::{Occasion, Program, Run, Task};
+use crate::{
+    Error, Result,
+    graph::{RunState, TaskState},
+};
+
+/// A run and its jobs, in the program's order, with the changes that are not stored yet.
+#[derive(Debug, Clone)]
+pub struct Board {
+    /// The pipeline.
+    pub program: Arc<Program>,
+    /// The run.
+    pub run: Run,
+    pub(super) jobs: Vec<Task>,
+    removed: Vec<Task>,
+    changed: BTreeSet<usize>,
+    restarted: BTreeSet<usize>,
+    stored: Run,
+}
+
+impl Board {
+    /// Matches stored tasks to the program's by name.
+    pub fn new(program: Arc<Program>, run: Run, stored: Vec<Task>) -> Self {
+        let mut stored: HashMap<String, Task> = stored.into_iter().map(|task| (task.name.clone(), task)).collect();
+        let (mut jobs, mut changed) = (Vec::with_capacity(program.jobs.len()), BTreeSet::new());
+        for (position, job) in program.jobs.iter().enumerate() {
+            jobs.push(match stored.remove(&job.name) {
+                Some(task) => Task { position, ..task },
+                None if job.follows.is_some() => Task { state: TaskState::Skipped, ..Task::new(&job.name, position) },
+                None => {
+                    changed.insert(position);
+                    Task::new(&job.name, position)
+                }
+            });
+        }
+        let removed = stored.into_values().collect();
+        Self { program, stored: run.clone(), run, jobs, removed, changed, restarted: BTreeSet::new() }
+    }
+
+    /// Every task and follow-up.
+    pub fn jobs(&self) -> &[Task] {
+        &self.jobs
+    }
+
+    /// A job that was under way, and that the program no longer has.
+    pub fn abandoned(&self) -> Option<&Task> {
+        self.removed.iter().find(|task| matches!(task.state, TaskState::Running | TaskState::Settling))
+    }
+
+    /// The jobs that are not stored as they stand.
+    pub fn changed(&self) -> impl Iterator<Item = &Task> {
+        self.changed.iter().map(|&job| &self.jobs[job])
+    }
+
+    /// The jobs whose checkpoint must go back to the start.
+    pub fn restarted(&self) -> impl Iterator<Item = &Task> {
+        self.restarted.iter().map(|&job| &self.jobs[job])
+    }
+
+    /// The run as it is stored.
+    pub fn stored(&self) -> &Run {
+        &self.stored
+    }
+
+    /// Whether anything is not stored as it stands.
+    pub fn has_changes(&self) -> bool {
+        !self.changed.is_empty() || self.stored != self.run
+    }
+
+    /// Notes that the changes are committed.
+    pub fn saved(&mut self) {
+        self.changed.clear();
+        self.restarted.clear();
+        self.stored.clone_from(&self.run);
+    }
+
+    /// Whether a teardown or an undo has failed, so that something may be left behind.
+    pub fn has_failed_cleanup(&self) -> bool {
+        let is_failed_teardown = |task| self.program.is_cleanup(task) && self.has_failed(task);
+        self.program.tasks().any(is_failed_teardown) || self.failed_undos().next().is_some()
+    }
+
+    /// Takes up what failed, what its failure decided, and what was undone.
+    ///
+    /// After a failed undo it takes up the rollback alone, since work cannot go on from a half-undone task.
+    pub fn resume(&mut self) {
+        let undos: Vec<_> = self.failed_undos().collect();
+        if undos.is_empty() {
+            let goes_again = |&task: &usize| self.has_failed(task) || self.was_decided(task);
+            return self.reset(self.program.tasks().filter(goes_again).collect());
+        }
+        for (task, undo) in undos {
+            self.renew(undo, TaskState::Skipped);
+            self.set_up_again(&[task]);
+        }
+        (self.run.state, self.run.ended_at, self.run.timeout_at) = (RunState::Queued, None, None);
+    }
+
+    /// Makes `first`, and all after it, go again from the start. Gives those tasks.
+    ///
+    /// # Errors
+    /// If one has open items, or an undo or a callback is unfinished.
+    pub fn clear(&mut self, first: usize) -> Result<Vec<usize>> {
+        if let Some((task, _)) = self.program.jobs[first].follows {
+            return Err(Error::usage(format!("only a task can be cleared, such as `{}`", self.jobs[task].name)));
+        }
+        let cleared: Vec<usize> = [first].into_iter().chain(self.program.graph.downstream_of(first)).collect();
+        self.ensure_editable(&cleared)?;
+        cleared.iter().for_each(|&task| self.restart(task));
+        self.reset(cleared.clone());
+        Ok(cleared)
+    }
+
+    /// Gives a job the state that a person says, and has what follows from it judged afresh. No callback fires.
+    ///
+    /// # Errors
+    /// If `state` is not `success`, `skipped` or `failed`, the run has succeeded, the task has open items, or another
+    /// job's undo or callback is unfinished.
+    pub fn mark(&mut self, job: usize, state: TaskState, now: Timestamp) -> Result<()> {
+        if !matches!(state, TaskState::Success | TaskState::Skipped | TaskState::Failed) {
+            return Err(Error::usage("a task can be marked `success`, `skipped` or `failed`"));
+        }
+        if self.run.state == RunState::Success {
+            return Err(Error::usage(format!("run {} has succeeded; `clear` makes a task go again", self.run.id)));
+        }
+        let follows = self.program.jobs[job].follows;
+        match follows {
+            None => self.ensure_editable(&[job])?,
+            Some(_) if state != TaskState::Success || self.jobs[job].state != TaskState::Failed => {
+                return Err(Error::usage("an undo or a callback can only be marked `success`, once it has failed"));
+            }
+            Some(_) => {}
+        }
+        let task = self.edit(job);
+        task.error = (state == TaskState::Failed).then(|| "marked as failed".to_owned());
+        (task.state, task.due, task.started_at, task.ended_at) =
+            (state, None, task.started_at.or(Some(now)), Some(now));
+        match follows {
+            Some((task, Occasion::Undo)) => {
+                self.edit(task).state = TaskState::Undone;
+                self.run.state = RunState::Queued;
+            }
+            Some(_) => {}
+            None => {
+                let later = self.program.graph.downstream_of(job);
+                self.reset(later.into_iter().filter(|&task| self.was_decided(task)).collect());
+            }
+        }
+        Ok(())
+    }
+
+    /// A job, to be changed and then stored.
+    pub(super) fn edit(&mut self, job: usize) -> &mut Task {
+        self.changed.insert(job);
+        &mut self.jobs[job]
+    }
+
+    /// Has a job's work done anew, where it would otherwise go on from its checkpoint.
+    pub(super) fn restart(&mut self, job: usize) {
+        let task = self.edit(job);
+        task.generation = task.generation.saturating_add(1);
+        if self.program.jobs[job].kind.has_checkpoint() {
+            self.restarted.insert(job);
+        }
+    }
+
+    /// Forgets all of a job but its counts.
+    pub(super) fn renew(&mut self, job: usize, state: TaskState) {
+        let task = self.edit(job);
+        *task = Task { state, attempts: task.attempts, generation: task.generation, ..Task::new(&task.name, job) };
+    }
+
+    /// Whether a task has failed, and was not allowed to.
+    pub(super) fn has_failed(&self, task: usize) -> bool {
+        self.jobs[task].state == TaskState::Failed && !self.program.graph.allows_failure(task)
+    }
+
+    /// Each task whose undo has failed, with that undo.
+    pub(super) fn failed_undos(&self) -> impl Iterator<Item = (usize, usize)> {
+        let undos = self.program.tasks().filter_map(|task| Some((task, self.program.undo_of(task)?)));
+        undos.filter(|&(_, undo)| self.jobs[undo].state == TaskState::Failed)
+    }
+
+    /// Makes the teardowns of `tasks` that have run go again, with their setups. Gives all that it made pending.
+    pub(super) fn set_up_again(&mut self, tasks: &[usize]) -> Vec<usize> {
+        let program = Arc::clone(&self.program);
+        let has_run = |job: &Task| job.state.is_final() && job.started_at.is_some();
+        let mut again = Vec::new();
+        for teardown in tasks.iter().flat_map(|&task| program.graph.teardowns_of(task)) {
+            if !has_run(&self.jobs[teardown]) {
+                continue;
+            }
+            for task in program.graph.setups_of(teardown).chain([teardown]) {
+                if self.jobs[task].state.is_final() {
+                    self.restart(task);
+                    self.renew(task, TaskState::Pending);
+                    again.push(task);
+                }
+            }
+        }
+        again
+    }
+
+    /// Whether a task ended without a turn of its own.
+    fn was_decided(&self, task: usize) -> bool {
+        let Task { state, started_at, .. } = self.jobs[task];
+        state == TaskState::UpstreamFailed || state == TaskState::Skipped && started_at.is_none()
+    }
+
+    /// Makes `tasks` pending and queues the run. What was undone or cut off goes too, or the run could succeed without.
+    fn reset(&mut self, mut tasks: Vec<usize>) {
+        for task in self.program.tasks() {
+            if self.jobs[task].state == TaskState::Undone {
+                self.restart(task);
+                tasks.push(task);
+            } else if self.jobs[task].was_cut_off() {
+                tasks.push(task);
+            }
+        }
+        // A skipped task may be skipped again. If it does start, the course sets up for it then.
+        let is_work = |&task: &usize| !self.program.is_cleanup(task) && self.jobs[task].state != TaskState::Skipped;
+        self.set_up_again(&tasks.iter().copied().filter(is_work).collect::<Vec<_>>());
+        tasks.into_iter().for_each(|task| self.renew(task, TaskState::Pending));
+        let run = &mut self.run;
+        (run.began_at, run.timeout_at, run.timed_out, run.retries, run.error) = (None, None, false, 0, None);
+        // Only `resume` lifts a cancel.
+        if !run.cancel_requested {
+            (run.state, run.ended_at) = (RunState::Queued, None);
+        }
+    }
+
+    fn ensure_editable(&self, tasks: &[usize]) -> Result<()> {
+        let run = &self.run.id;
+        if let Some(task) = tasks.iter().map(|&task| &self.jobs[task]).find(|task| task.state == TaskState::Settling) {
+            return Err(Error::usage(format!("`{}` has open items; settle them or cancel the run first", task.name)));
+        }
+        let unfinished = (self.program.tasks().end..self.jobs.len()).find(|&job| !self.jobs[job].state.is_final());
+        match unfinished.or(self.failed_undos().next().map(|(_, undo)| undo)) {
+            Some(job) => {
+                Err(Error::usage(format!("`{}` is not done; run `recoup resume {run}` first", self.jobs[job].name)))
+            }
+            None => Ok(()),
+        }
+    }
+}

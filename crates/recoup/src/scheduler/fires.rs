@@ -1,0 +1,157 @@
+//! Turns fires into queued runs. Each is stored with the schedule's progress under the pipeline's lock, so it happens once.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    time::Duration,
+};
+
+use jiff::Timestamp;
+use recoup_core::duration::after;
+use recoup_store::{Tx, transact};
+use serde::Serialize;
+
+use crate::{
+    Engine, Pipeline, Result, RunRequest, Schedule, counted,
+    engine::{Shared, read},
+    incident::About,
+};
+
+/// How soon a schedule that is due, but paused or failing, is looked at again.
+const LOOK_AGAIN: Duration = Duration::from_secs(1);
+const MOST_MISSED_SHOWN: usize = 1000;
+
+/// A pipeline's schedule, and how it stands.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct ScheduleSummary {
+    /// The pipeline's name.
+    pub pipeline: String,
+    /// Its cron expression.
+    pub schedule: String,
+    /// Whether servers leave it alone.
+    pub paused: bool,
+    /// The first fire that no server has dealt with, with the zone's offset. If it has passed, none is at work.
+    pub next_run: Option<String>,
+    /// The latest 1000 fires that got no run, oldest first.
+    pub missed: Vec<String>,
+}
+
+/// When each scheduled pipeline is next due.
+pub(super) struct Fires(BTreeSet<(Timestamp, String)>);
+
+impl Fires {
+    /// A schedule that is new or changed counts from now, or an edit of its hour would run today a second time.
+    pub(super) async fn register(shared: &Shared) -> Result<Self> {
+        let mut scheduled: Vec<_> = scheduled(shared).collect();
+        scheduled.sort_by_key(|(name, ..)| *name);
+        transact!(shared.store.repeatable(), |tx| {
+            let (now, mut due) = (shared.clock.now(), BTreeSet::new());
+            for (name, pipeline, schedule) in &scheduled {
+                let (mut state, identity) = (tx.lock_pipeline(name).await?, Some(identity(pipeline, schedule)));
+                if state.schedule != identity {
+                    state.seen_until = Some(if state.schedule.is_none() { schedule.first_seen(now) } else { now });
+                    state.schedule = identity;
+                    tx.save_pipeline(&state).await?;
+                }
+                let next = schedule.next(&pipeline.timezone, state.seen_until.unwrap_or(now));
+                due.extend(next.map(|next| (next, (*name).clone())));
+            }
+            Ok(Self(due))
+        })
+    }
+
+    pub(super) fn next(&self) -> Option<Timestamp> {
+        self.0.first().map(|(due, _)| *due)
+    }
+
+    /// Deals with the schedules that are due, and says whether there were any. One that fails holds up no other.
+    pub(super) async fn fire(&mut self, shared: &Shared) -> bool {
+        let now = shared.clock.now();
+        let due: Vec<_> = self.0.extract_if(..(after(now, Duration::from_nanos(1)), String::new()), |_| true).collect();
+        if due.is_empty() {
+            return false;
+        }
+        let paused = shared.paused_pipelines().await.unwrap_or_default();
+        for (_, name) in due {
+            let mut next = Some(after(now, LOOK_AGAIN));
+            if !paused.contains(&name) {
+                match transact!(shared.store.repeatable(), |tx| fire(shared, tx, &name).await) {
+                    Ok(fire) => next = fire,
+                    Err(error) => tracing::warn!("the schedule of `{name}`: {error}"),
+                }
+            }
+            self.0.extend(next.map(|next| (next, name)));
+        }
+        shared.new_events.send_replace(());
+        true
+    }
+}
+
+impl Engine {
+    /// The pipelines that have a schedule.
+    ///
+    /// # Errors
+    /// If the store fails.
+    pub async fn schedules(&self) -> Result<Vec<ScheduleSummary>> {
+        let (shared, now) = (&self.0, self.0.clock.now());
+        read!(shared, snapshot, |tx| {
+            let stored = tx.pipelines(false).await?.into_iter().map(|state| (state.name.clone(), state));
+            let (mut stored, mut summaries) = (stored.collect::<HashMap<_, _>>(), Vec::new());
+            for (name, pipeline, schedule) in scheduled(shared) {
+                let state = stored.remove(name).unwrap_or_default();
+                let seen = state.seen_until.filter(|_| state.schedule == Some(identity(pipeline, schedule)));
+                let missed = tx.missed_fires(name, MOST_MISSED_SHOWN).await?;
+                summaries.push(ScheduleSummary {
+                    pipeline: name.clone(),
+                    schedule: schedule.cron.to_string(),
+                    paused: state.paused,
+                    next_run: schedule
+                        .next(&pipeline.timezone, seen.unwrap_or(now))
+                        .map(|fire| pipeline.local_time(fire)),
+                    missed: missed.into_iter().rev().map(|fire| pipeline.local_time(fire)).collect(),
+                });
+            }
+            Ok(summaries)
+        })
+    }
+}
+
+fn scheduled(shared: &Shared) -> impl Iterator<Item = (&String, &Pipeline, &Schedule)> {
+    shared.project.pipelines.iter().filter_map(|(name, pipeline)| Some((name, pipeline, pipeline.schedule.as_ref()?)))
+}
+
+fn identity(pipeline: &Pipeline, schedule: &Schedule) -> String {
+    format!("{} {}", schedule.cron, pipeline.timezone.iana_name().unwrap_or("UTC"))
+}
+
+/// Queues a pipeline's runs that are due, and gives the time to look again.
+async fn fire(shared: &Shared, tx: &mut Tx, name: &str) -> Result<Option<Timestamp>> {
+    let pipeline = shared.project.pipeline_named(name)?;
+    let Some(schedule) = &pipeline.schedule else { return Ok(None) };
+    let (mut state, zone, now) = (tx.lock_pipeline(name).await?, &pipeline.timezone, shared.clock.now());
+    // Where servers differ, as during a deploy, the schedule is that of the one that started last.
+    if state.paused || state.schedule != Some(identity(pipeline, schedule)) {
+        return Ok(schedule.next(zone, now));
+    }
+    let seen = state.seen_until.unwrap_or(now);
+    let due = schedule.due(zone, seen, state.unpaused_at, now);
+    let run_at = |fire: &Timestamp| RunRequest::new(name).run_at(pipeline, *fire, now);
+    shared.queue_runs(tx, due.fires.iter().map(run_at).collect::<Result<_>>()?).await?;
+    if let Some((first, last)) = due.missed.first().zip(due.missed.last()) {
+        tx.add_missed_fires(name, &due.missed).await?;
+        let (count, [from, to]) =
+            (counted(due.missed.len() as u64, "fire"), [first, last].map(|it| pipeline.local_time(*it)));
+        let summary =
+            format!("`{name}` missed {count}. To run them: `recoup backfill {name} --from {from} --to {to}`.");
+        let run = run_at(last)?;
+        // A run that never was has missed its deadline too, unless a person wanted it so.
+        if pipeline.deadline.is_some() && state.unpaused_at < Some(*last) && tx.run(&run.id).await?.is_none() {
+            shared.raise_once(tx, &run.id, About::Deadline(name), &summary).await?;
+        }
+        shared.log_about(tx, name, &summary).await?;
+    }
+    let seen = *due.fires.last().or(due.missed.last()).unwrap_or(&seen);
+    state.seen_until = Some(seen);
+    tx.save_pipeline(&state).await?;
+    Ok(schedule.next(zone, seen))
+}
