@@ -38,6 +38,11 @@ const FILL: &str = "
         select 't', 'k' || n, '1', case when n <= 160000 then 'send_success' when n <= 180000 then 'init' else 'send_fail' end,
             case when n > 180000 then n end from n;
     insert into recoup_alert (topic, payload, status) select 't', '1', 'send_success' from n;
+    insert into recoup_run (id, pipeline, state, logical_time, date, interval_start, interval_end, params, started_at,
+            began_at, ended_at)
+        select 'r' || n, 'pay', case when n <= 150000 then 'success' when n <= 170000 then 'failed' else 'queued' end,
+            n, '2027-01-01', 0, n, '{}', n, n, n from n;
+    insert into recoup_run_alarm select 'r' || n, 'pipeline:pay' from n where n <= 20000;
     insert into ledger select n, n from n";
 
 type Operation = for<'a> fn(&'a mut Tx) -> LocalBoxFuture<'a, Result<()>>;
@@ -54,6 +59,14 @@ const READS: &[(&str, Operation)] = operations![tx:
     tx.begun_items("bank"),
     tx.has_critical_items("bank"),
     tx.busy_destinations(),
+    tx.active_runs(),
+    tx.queued_pipelines(),
+    tx.queued_runs("pay", 16),
+    tx.running_beside(&a_run()),
+    tx.run_before(&a_run()),
+    tx.next_deadline(),
+    tx.late_runs(NOW, 100),
+    tx.alarms("r7"),
     tx.open_items(OLD),
     tx.open_items(TaskId { run: "open", ..OLD }),
     tx.open_item_counts(OLD),
@@ -76,6 +89,10 @@ const WRITES: &[(&str, Operation)] =
 
 fn page(run: Option<&str>, after: i64) -> ItemFilter {
     ItemFilter { run: run.map(Into::into), after: Some(after), limit: Some(10), ..ItemFilter::default() }
+}
+
+fn a_run() -> crate::Run {
+    crate::Run::new("new", "pay", jiff::civil::date(2027, 1, 15), (NOW, NOW), NOW)
 }
 
 fn topics() -> Topics {

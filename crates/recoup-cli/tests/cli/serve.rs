@@ -5,7 +5,7 @@ use serde_json::json;
 
 use crate::{
     examples::each,
-    support::{World, on_both, until, wait_for},
+    support::{RUN, World, on_both, owed, until, wait_for},
 };
 
 on_both!(
@@ -17,6 +17,9 @@ on_both!(
     a_broken_run_stops_no_other_and_none_is_resumed,
     a_deadline_fires_for_a_run_that_never_started,
     workers_are_shared_by_all_runs,
+    a_server_takes_orders_while_it_waits_and_while_it_works,
+    a_server_finishes_a_run_once_its_items_are_settled,
+    a_deadline_counts_from_the_average_runtime,
     a_backfill_runs_in_order_and_leaves_what_exists,
 );
 
@@ -206,4 +209,43 @@ fn a_backfill_runs_in_order_and_leaves_what_exists(world: World) {
         .map(|(start, day)| format!("2026-03-{start}T00:00:00Z 2026-03-{day}\n"));
     assert_eq!(world.read("trace"), days.concat());
     world.exits(2, "backfill job --from 1900-01-01 --to 2026-03-31").says("at most 10000 runs");
+}
+
+fn a_server_takes_orders_while_it_waits_and_while_it_works(world: World) {
+    world.define(
+        "job:
+  tasks:
+    fetch: { run: exit 1, retry: { max: 1, delay: 1h } }
+    load: { after: [fetch], run: touch loading; sleep 600 }
+    down: { role: teardown, after: [load], run: touch down }",
+    );
+    let run = world.json(0, "backfill job --from 2026-03-31 --to 2026-03-31 --queue")[0]["run"].clone();
+    let _server = world.serve();
+    until("it waits", || world.json(0, "show job")["tasks"]["fetch"]["state"] == "retry_waiting");
+    until("it has let go", || world.spawn(&format!("mark {run} fetch success --why copied")).wait().code == Some(0));
+    until("it goes on", || world.path("loading").exists());
+    world.exits(1, &format!("clear {run} fetch --why again")).says("a process is driving");
+    world.exits(0, &format!("cancel {run} --why enough"));
+    assert!(world.path("down").exists());
+}
+
+fn a_server_finishes_a_run_once_its_items_are_settled(world: World) {
+    world.exits(0, "pause --destination bank --why checking");
+    world.exits(3, RUN);
+    let _server = world.serve();
+    world.exits(0, "resume --destination bank --why checked");
+    until("the run has succeeded", || world.runs("success") == 1);
+    assert_eq!(world.paid(), owed());
+}
+
+fn a_deadline_counts_from_the_average_runtime(world: World) {
+    let slow = format!("test $RECOUP_DATE != 2026-03-03 || {}", wait_for("pages.jsonl"));
+    world.define(&format!(
+        "job:\n  deadline: {{ after: 1ms, from: average_runtime, runs: 2 }}\n  tasks: {{ a: {{ run: '{slow}' }} }}"
+    ));
+    for day in 1..=3 {
+        assert_eq!(world.pages(), [""; 0], "there is no deadline until there are two runtimes");
+        world.exits(0, &format!("run job --date 2026-03-0{day}"));
+    }
+    assert_eq!(world.pages(), ["open deadline:job", "resolve deadline:job"]);
 }

@@ -24,7 +24,7 @@ pub struct Board {
     removed: Vec<Task>,
     changed: BTreeSet<usize>,
     restarted: BTreeSet<usize>,
-    stored: Run,
+    pub(super) stored: Run,
 }
 
 impl Board {

@@ -19,7 +19,6 @@ impl Course {
         let mut teardowns = std::mem::take(&mut self.held);
         if teardowns.is_empty() && !(self.settling.is_empty() && self.blocked.is_empty()) {
             teardowns = self.walk.stalled_teardowns(&self.program.graph);
-            teardowns.retain(|&teardown| self.board.jobs[teardown].state == TaskState::Pending);
         }
         for &teardown in &teardowns {
             self.show(teardown, TaskState::Running);

@@ -153,9 +153,10 @@ impl Course {
         !self.has_turn && !self.ready.is_empty()
     }
 
-    /// Lets the run work until it next has nothing to do.
+    /// Notes that the run is stored as running, which lets it work until it next has nothing to do.
     pub fn grant_turn(&mut self) {
         self.has_turn = true;
+        self.board.stored.state = RunState::Running;
     }
 
     /// Whether an attempt is under way, or will be without anybody's help.
@@ -247,7 +248,8 @@ fn first_states(board: &Board) -> Vec<TaskState> {
     // A task that stands is not done twice. But those after it must wait until what was undone before it is redone.
     let redone = program.tasks().filter(|&task| program.undo_of(task).is_some() && !states[task].is_final());
     for (task, behind) in program.graph.behind(redone).into_iter().enumerate() {
-        if behind && states[task] == TaskState::Success && board.jobs[task].state == TaskState::Success {
+        let stands = states[task] == TaskState::Success && board.jobs[task].state == TaskState::Success;
+        if behind && stands && !program.is_cleanup(task) {
             states[task] = TaskState::Pending;
         }
     }

@@ -34,6 +34,8 @@ use crate::{
 
 /// How often it looks at the store for what other processes have done.
 const POLL: Duration = Duration::from_millis(500);
+/// The same for a run that only a cancel could surprise. Its server looks out for those, for all runs at once.
+const SLOW_POLL: Duration = Duration::from_secs(10);
 /// A server lets go of a run that has nothing to do for this long.
 const LONG_WAIT: Duration = Duration::from_secs(2);
 
@@ -124,17 +126,17 @@ impl<'a> Driver<'a> {
         self.outside.find_applied(&mut self.course).await?;
         let (mut polled, mut look) = (Instant::now(), !self.course.settling().is_empty());
         loop {
-            if std::mem::take(&mut look) || polled.elapsed() >= POLL {
+            let shift = *self.shift.borrow_and_update();
+            if std::mem::take(&mut look) || polled.elapsed() >= self.poll(shift) {
                 self.outside.look(&mut self.course).await?;
                 polled = Instant::now();
             }
-            let shift = *self.shift.borrow_and_update();
             self.decide(shift).await?;
             self.commit(shift).await?;
             if self.attempts.is_empty() && self.lets_go(shift) {
                 return Ok(self.outside.parked(&self.course));
             }
-            let wants_worker = self.course.wants_worker() && self.may_start(shift);
+            let (wants_worker, poll) = (self.course.wants_worker() && self.may_start(shift), self.poll(shift));
             tokio::select! {
                 biased;
                 Some(joined) = self.attempts.join_next() => {
@@ -150,9 +152,15 @@ impl<'a> Driver<'a> {
                 _ = idle.changed(), if !self.course.settling().is_empty() => look = true,
                 _ = orders.changed() => look = true,
                 Ok(()) = self.shift.changed() => {}
-                () = self.shared.clock.sleep(self.course.next_due(), POLL) => {}
+                () = self.shared.clock.sleep(self.course.next_due(), poll) => {}
             }
         }
+    }
+
+    fn poll(&self, shift: Shift) -> Duration {
+        let course = &self.course;
+        let looks_out = !course.settling().is_empty() || course.blocked().next().is_some() || course.wants_turn();
+        if shift == Shift::Serving && !looks_out { SLOW_POLL } else { POLL }
     }
 
     fn may_start(&self, shift: Shift) -> bool {

@@ -1,7 +1,7 @@
 //! Finds the runs that need a driver, and gives each one.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::HashMap,
     panic::AssertUnwindSafe,
     sync::Arc,
     time::{Duration, Instant},
@@ -29,14 +29,15 @@ pub(super) struct Crew {
     shared: Arc<Shared>,
     shift: watch::Receiver<Shift>,
     drivers: JoinSet<(String, Result<Driven>)>,
-    driven: HashSet<String>,
+    /// The runs that have a driver here, and whether it knows of a cancel.
+    driven: HashMap<String, bool>,
     /// Runs that need no driver before the instant, unless what they wait for moves.
     resting: HashMap<String, (Instant, Option<Box<Parked>>)>,
 }
 
 impl Crew {
     pub(super) fn new(shared: Arc<Shared>, shift: watch::Receiver<Shift>) -> Self {
-        Self { shared, shift, drivers: JoinSet::new(), driven: HashSet::new(), resting: HashMap::new() }
+        Self { shared, shift, drivers: JoinSet::new(), driven: HashMap::new(), resting: HashMap::new() }
     }
 
     /// Returns once the server is leaving, and every driver has let go.
@@ -107,7 +108,10 @@ impl Crew {
         run: &Run,
         resting: &mut HashMap<String, (Instant, Option<Box<Parked>>)>,
     ) -> Result<bool> {
-        if self.driven.contains(&run.id) {
+        if let Some(knows) = self.driven.get_mut(&run.id) {
+            if std::mem::replace(knows, run.cancel_requested) != run.cancel_requested {
+                self.shared.new_orders.send_replace(());
+            }
             return Ok(true);
         }
         match resting.get(&run.id).filter(|(until, _)| *until > Instant::now()) {
@@ -116,7 +120,7 @@ impl Crew {
             _ => resting.remove(&run.id),
         };
         if !read!(self.shared, |tx| is_driven(tx, &run.id).await)? {
-            self.driven.insert(run.id.clone());
+            self.driven.insert(run.id.clone(), run.cancel_requested);
             self.drivers.spawn(drive(Arc::clone(&self.shared), run.clone(), self.shift.clone()));
         }
         Ok(true)

@@ -117,8 +117,9 @@ async fn cancel_withdraws_only_what_is_certainly_unpaid(world: World) -> Result<
     assert_eq!((bank.books().requests.len(), world.sql("select * from payouts").await), (2, vec!["a|1".into()]));
 
     with_engine(&project, async |engine| engine.import_keys("bank", &["d".into()], Some(&order())).await).await?;
-    let resume =
-        async |engine: &Engine| engine.finish(&engine.restart(&report.run).await?, std::future::pending()).await;
+    let resume = async |engine: &recoup::Engine| {
+        engine.finish(&engine.restart(&report.run).await?, std::future::pending()).await
+    };
     assert_succeeded(&with_engine(&project, resume).await?);
     assert_eq!((bank.paid(), world.pages().len()), (["a|1", "b|2", "c|3"].map(String::from).into(), 0));
     Ok(())
