@@ -32,7 +32,7 @@ fn a_doubtful_payment_is_never_retried_on_a_guess(world: World) {
     until("the bank can no longer apply it", || world.spawn(&format!("{retry} --dry-run")).wait().code == Some(0));
     let retried = world.exits(0, &format!("{retry} --why 'not on the statement'"));
     assert_eq!(world.transfer_requests(), 3, "a command sends nothing");
-    world.exits(0, retried.suggestions()[0]).prints("delivered 2 3,725 resolved 1 130,000");
+    world.exits(0, retried.suggestions()[0]).prints("delivered 2 3,725 37.25 resolved 1 130,000");
     assert_eq!((world.paid(), world.payouts()), (owed(), owed()));
     let last = &world.json(0, "audit")[0];
     assert_eq!(
@@ -58,7 +58,7 @@ fn refused_payments_are_amended_or_discarded(world: World) {
     world.exits(1, &format!("items retry {} --why x", birch["id"])).prints("discarded already");
     world.exits(0, "items retry --state critical --why x").prints("No open item matches");
 
-    world.exits(0, RUN).prints("not paid 1 3,000 discarded 1 3,000");
+    world.exits(0, RUN).prints("not paid 1 3,000 30.00 discarded 1 3,000");
     let paid = vec![("Acme Ltd".to_owned(), 130_000), ("한빛상사".to_owned(), 725)];
     assert_eq!((world.paid(), world.payouts()), (paid.clone(), paid));
 }

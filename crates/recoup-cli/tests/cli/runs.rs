@@ -92,7 +92,7 @@ fn a_waiting_run_says_for_what_and_wait_ends_it() {
     running.exits(3).says("pay: ");
 
     let stopped = world.exits(3, &format!("{RUN} -c 'my bank.yaml' --wait 200ms"));
-    stopped.prints("is not finished").prints("paid 2 130,725 open 1 3,000 retry_waiting 1 3,000");
+    stopped.prints("is not finished").prints("paid 2 130,725 1,307.25 open 1 3,000 30.00 retry_waiting 1 3,000");
     let [open, resume] = stopped.suggestions()[..] else { panic!("{}", stopped.stdout) };
     world.exits(0, open).prints("/Birch next at");
     let retried = world.exits(0, "-c 'my bank.yaml' items retry --open --why now");
@@ -112,7 +112,7 @@ fn the_summary_accounts_for_every_row_and_amount() {
         .prints("import rows amount as money read 7 200,136,725 2,001,367.25 written 4 133,725 1,337.25")
         .prints("skipped 2 3,000 30.00 duplicate 1 ! invalid 1 filtered 1 200,000,000 2,000,000.00")
         .prints(&format!("left out 1 bad row. See `recoup skips {} --class invalid`", world.run_id()))
-        .prints("paid 3 133,725 open 0 0");
+        .prints("paid 3 133,725 1,337.25 open 0 0");
 }
 
 #[test]

@@ -210,6 +210,12 @@ impl Board {
         again
     }
 
+    /// `allow_failure` must not excuse a task that the cancel itself may have failed, and whose items it withdrew.
+    fn was_excused_by_cancel(&self, task: usize) -> bool {
+        let allowed = self.jobs[task].state == TaskState::Failed && self.program.graph.allows_failure(task);
+        allowed && self.run.state == RunState::Cancelled
+    }
+
     /// Whether a task ended without a turn of its own.
     fn was_decided(&self, task: usize) -> bool {
         let Task { state, started_at, .. } = self.jobs[task];
@@ -222,7 +228,7 @@ impl Board {
             if self.jobs[task].state == TaskState::Undone {
                 self.restart(task);
                 tasks.push(task);
-            } else if self.jobs[task].was_cut_off() {
+            } else if self.jobs[task].was_cut_off() || self.was_excused_by_cancel(task) {
                 tasks.push(task);
             }
         }

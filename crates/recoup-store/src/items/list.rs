@@ -153,6 +153,14 @@ impl Tx {
         })
     }
 
+    /// Whether a task has an item that is open or withdrawn. One statement asks, so a revival cannot fall in between.
+    pub async fn owes_items(&mut self, id: TaskId<'_>) -> Result<bool> {
+        let (open, withdrawn) =
+            (self.of_task("recoup_open_item", "true"), self.of_task("recoup_item", "t.closed_as = 'withdrawn'"));
+        let sql = format!("select coalesce((select t.id {open} limit 1), (select t.id {withdrawn} limit 1))");
+        Ok(self.query_one(&sql, &args![id.run, id.task]).await?.maybe_int(0)?.is_some())
+    }
+
     /// Whether a destination has a critical item.
     pub async fn has_critical_items(&mut self, destination: &str) -> Result<bool> {
         let sql =

@@ -195,8 +195,7 @@ impl Tx {
             where id in ({withdrawn} and exists (select 1 from recoup_open_item o where o.id = t.id))"
         );
         self.execute(&mark, &args[..2]).await?;
-        // Another run got there first, and they are open all the same.
-        Ok(revived.max(1))
+        Ok(revived)
     }
 }
 

@@ -138,6 +138,9 @@ impl<'a> Outside<'a> {
         if revive && transact!(self.lease.step(), |tx| tx.revive_items(id, shared.clock.now()).await)? > 0 {
             course.stuck = false;
             shared.new_items.send_replace(());
+        } else if open == OpenItems::None && !cancelled && read!(shared, |tx| tx.owes_items(id).await)? {
+            // Another run has just revived them.
+            course.stuck = false;
         } else if open == OpenItems::None {
             self.items.remove(&task);
             self.find_applied(course).await?;

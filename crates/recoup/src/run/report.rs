@@ -163,7 +163,8 @@ impl Engine {
                 let of_task =
                     ItemFilter { run: Some(id.to_owned()), task: Some(task.name.clone()), ..ItemFilter::default() };
                 let sums = if tally.is_some() { tx.item_sums(&of_task).await? } else { ItemSums::default() };
-                tasks.insert(task.name.clone(), self.task_report(&known, task, tally, sums));
+                let report = self.task_report(&known, &task, tally, sums, &tasks);
+                tasks.insert(task.name, report);
             }
             Ok((run, tasks))
         })?;
@@ -219,12 +220,31 @@ impl Engine {
         })
     }
 
-    fn task_report(&self, run: &Run, task: Task, tally: Option<Tally>, sums: ItemSums) -> TaskReport {
+    fn task_report(
+        &self,
+        run: &Run,
+        task: &Task,
+        tally: Option<Tally>,
+        sums: ItemSums,
+        earlier: &IndexMap<String, TaskReport>,
+    ) -> TaskReport {
         let definition =
             self.project().pipelines.get(&run.pipeline).and_then(|pipeline| pipeline.tasks.get(&task.name));
         let scale = |name: &Text| {
             let batch = definition?.batch().filter(|batch| !batch.set.contains_key(name))?;
-            Some((name.clone(), batch.read.scale_of(name)?))
+            // A query tells no unit. It has that of an earlier batch which wrote the very same sum under this name.
+            let inherited = || {
+                let read = tally.as_ref()?.totals.get(name).map(|total| total.read).filter(|read| !read.is_zero())?;
+                let wrote_it = |other: &&TaskReport| {
+                    other
+                        .tally
+                        .as_ref()
+                        .and_then(|tally| tally.totals.get(name))
+                        .is_some_and(|total| total.written == read)
+                };
+                earlier.values().filter(wrote_it).find_map(|other| other.scales.get(name).copied())
+            };
+            Some((name.clone(), batch.read.scale_of(name).or_else(inherited)?))
         };
         let money = || {
             let batch = definition?.batch()?;
@@ -238,8 +258,8 @@ impl Engine {
             started_at: task.started_at,
             ended_at: task.ended_at,
             next_attempt: task.due,
-            error: task.error,
-            outputs: task.outputs,
+            error: task.error.clone(),
+            outputs: task.outputs.clone(),
             scales: tally.iter().flat_map(|tally| tally.totals.keys()).filter_map(scale).collect(),
             tally,
             items: sums.by_state,

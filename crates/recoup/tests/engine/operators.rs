@@ -107,6 +107,8 @@ async fn cancel_withdraws_only_what_is_certainly_unpaid(world: World) -> Result<
     let bank = Provider::with_lookup().script("a", [Move::PayAndHang]).script("b", [Move::Hang]);
     let mut project = bank.project(&world, "a,1\nb,2\nc,3\nd,4").await;
     project.destinations["bank"].limits.concurrency = 2;
+    // A cancel is no failure to be excused: a resume still owes these payments.
+    project.pipelines["job"].tasks["load"].allow_failure = true;
     let id = run_until(&project, eventually(async || bank.books().requests.len() >= 2)).await?.run;
 
     let cancel = async |engine: &recoup::Engine| {
