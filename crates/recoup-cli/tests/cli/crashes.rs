@@ -15,6 +15,7 @@ on_both!(
     a_kill_at_any_moment_ends_in_the_same_ledger,
     ten_thousand_payments_survive_a_bad_bank_and_ten_kills,
     a_frozen_process_is_replaced_and_commits_nothing,
+    a_frozen_process_cannot_overrule_its_successor,
     a_command_dies_with_the_engine,
 );
 
@@ -44,6 +45,20 @@ fn configure(world: &World, concurrency: u32) {
 fn kill(mut running: Running) -> bool {
     running.signal(Signal::KILL);
     running.wait().code.is_none()
+}
+
+/// Stops a process outside any transaction, which on SQLite nobody could take from it.
+fn freeze(world: &World, running: &mut Running) {
+    until("another process can write", || {
+        running.signal(Signal::CONT);
+        std::thread::sleep(Duration::from_millis(5));
+        running.signal(Signal::STOP);
+        let mut probe = world.spawn("resume --destination bank --why probe");
+        (0..200).any(|_| {
+            std::thread::sleep(Duration::from_millis(10));
+            probe.has_ended()
+        })
+    });
 }
 
 #[track_caller]
@@ -99,21 +114,12 @@ fn ten_thousand_payments_survive_a_bad_bank_and_ten_kills(world: World) {
 fn a_frozen_process_is_replaced_and_commits_nothing(world: World) {
     let owed = invoice(&world, 40);
     configure(&world, 4);
-    // While all its slots hang it has no transaction open, which on SQLite nobody could take from it.
     let hanging = Behaviour { rates: vec![(Fault::HangAfterPaying, 1000)], ..Behaviour::default() };
     world.configure("timeout: 500ms", "timeout: 3s");
     world.bank.set_behaviour(hanging);
     let mut frozen = world.spawn(RUN);
     until("its slots are full", || world.transfer_requests() == 4);
-    until("it is frozen outside a transaction", || {
-        frozen.signal(Signal::CONT);
-        frozen.signal(Signal::STOP);
-        let mut probe = world.spawn("resume --destination bank --why probe");
-        (0..200).any(|_| {
-            std::thread::sleep(Duration::from_millis(10));
-            probe.has_ended()
-        })
-    });
+    freeze(&world, &mut frozen);
     world.bank.set_behaviour(Behaviour::default());
     world.exits(0, RUN);
     let history = || world.rows("select count(*) as n from recoup_item_attempt", "n");
@@ -123,6 +129,22 @@ fn a_frozen_process_is_replaced_and_commits_nothing(world: World) {
     frozen.exits(0);
     assert_eq!(history(), before);
     assert_settled(&world, &owed);
+}
+
+fn a_frozen_process_cannot_overrule_its_successor(world: World) {
+    world.configure(
+        "      tables:\n",
+        "      slow: { run: 'touch begun; until [ -e go ]; do sleep 0.05; done' }\n      tables:\n",
+    );
+    let mut frozen = world.spawn(RUN);
+    until("the command runs", || world.path("begun").exists());
+    freeze(&world, &mut frozen);
+    assert_eq!(world.json(1, RUN)["tasks"]["slow"]["state"], "failed");
+
+    world.write("go", "");
+    frozen.signal(Signal::CONT);
+    frozen.exits(1).says("taken over");
+    assert_eq!(world.json(0, "show settlement")["tasks"]["slow"]["state"], "failed");
 }
 
 fn a_command_dies_with_the_engine(world: World) {
