@@ -28,6 +28,7 @@ on_both!(
     mark_cannot_pass_open_items_and_run_does_not_lift_a_cancel,
     a_file_that_changes_under_an_unfinished_run_is_named,
     an_http_task_borrows_a_destination,
+    an_interrupted_task_asks_its_own_database_whether_it_committed,
 );
 
 const JOB: &str = "run job --date 2026-03-31";
@@ -267,4 +268,16 @@ fn an_http_task_borrows_a_destination(world: World) {
         "a retry keeps its key, and new work gets a new one"
     );
     assert!(!world.exits(0, "logs job").prints("status 503").stdout.contains("s3cret"));
+}
+
+fn an_interrupted_task_asks_its_own_database_whether_it_committed(world: World) {
+    world.define("job: { tasks: { post: { sql: create table posted (n bigint), database: books } } }");
+    world.configure("pipelines:", "databases: { books: 'sqlite:books.db' }\npipelines:");
+    world.exits(0, JOB);
+    // The store as a crash leaves it just after the other database's commit.
+    world.execute("update recoup_checkpoint set chunks = 0, progress = null");
+    world.execute("update recoup_task set state = 'running'");
+    world.execute("update recoup_run set state = 'running'");
+    let report = world.json(0, &format!("cancel {} --why enough", world.run_id()));
+    assert_eq!(each(&report, "state"), json!(["success"]));
 }

@@ -81,7 +81,7 @@ pub(super) async fn attempt(held: Held, mut interruptions: watch::Receiver<Optio
         Err(_) if has_committed(action, &held).await => (success(action), String::new()),
         Err(interruption) => (interruption.into(), String::new()),
     };
-    let log = (!text.is_empty()).then(|| LogPiece { attempt: held.attempt, bytes: 0..text.len() as u64, text });
+    let log = (!text.is_empty()).then_some(LogPiece { attempt: held.attempt, bytes: 0..text.len() as u64, text });
     Ended { verdict, outputs: held.context.take_outputs(), log }
 }
 
