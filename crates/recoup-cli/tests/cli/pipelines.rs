@@ -55,10 +55,11 @@ fn all_415_graphs_end_as_in_airflow(world: World) {
         }
     }
     world.define(&pipelines);
-    let _server = world.serve();
-    let ended = "select id, pipeline, state from recoup_run where ended_at is not null";
-    until("every run has ended", || world.rows(ended, "id").len() == 415);
-    let runs = world.rows(ended, "id");
+    let server = world.serve();
+    for count in 1..=415 {
+        until("another run has ended", || server.text(1).matches(" ended: ").count() >= count);
+    }
+    let runs = world.rows("select id, pipeline, state from recoup_run", "id");
     let tasks = "select run_id || ' ' || (100 + position) as place, run_id, state, attempts from recoup_task";
     let tasks = world.rows(tasks, "place");
     for case in &cases {
