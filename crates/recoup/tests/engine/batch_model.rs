@@ -61,12 +61,13 @@ impl Writer for Wired<dyn Writer> {
 fn rows(rng: &mut Rng, chunk: usize) -> Vec<(String, String)> {
     let count = rng.usize(1..70);
     let run = rng.usize(..count);
-    let is_bad: Box<dyn Fn(usize, &mut Rng) -> bool> = match rng.u8(..5) {
-        0 => Box::new(move |at, _| at == 0 || at == count - 1),
-        1 => Box::new(move |at, _| (run..run + 3).contains(&at)),
-        2 => Box::new(move |at, _| at / chunk == run / chunk),
-        3 => Box::new(move |at, _| at % chunk == 0 || at % chunk == chunk - 1),
-        _ => Box::new(|_, rng| rng.u8(..4) == 0),
+    let pattern = rng.u8(..5);
+    let is_bad = |at: usize, rng: &mut Rng| match pattern {
+        0 => at == 0 || at == count - 1,
+        1 => (run..run + 3).contains(&at),
+        2 => at / chunk == run / chunk,
+        3 => at.is_multiple_of(chunk) || at % chunk == chunk - 1,
+        _ => rng.u8(..4) == 0,
     };
     let mut rows: Vec<(String, String)> = Vec::new();
     for at in 0..count {

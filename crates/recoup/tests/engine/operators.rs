@@ -116,7 +116,8 @@ async fn cancel_withdraws_only_what_is_certainly_unpaid(world: World) -> Result<
     };
     let report = with_engine(&project, cancel).await?;
     assert_eq!((report.state, report.items[&ItemState::Withdrawn]), (RunState::Cancelled, 3));
-    assert_eq!((bank.books().requests.len(), world.sql("select * from payouts").await), (2, vec!["a|1".into()]));
+    assert_eq!(world.sql("select * from payouts").await, ["a|1"]);
+    assert_eq!(bank.books().requests.len(), 2);
 
     with_engine(&project, async |engine| engine.import_keys("bank", &["d".into()], Some(&order())).await).await?;
     let resume = async |engine: &recoup::Engine| {
