@@ -2,7 +2,7 @@
 
 use recoup::{BreakerRules, Destination, Window};
 
-use crate::{Result, http::http, retry::Policies, yaml::Node};
+use crate::{Result, http::http, kafka::kafka, retry::Policies, yaml::Node};
 
 pub(crate) fn destination(node: &Node, policies: &Policies) -> Result<Destination> {
     node.fields(|fields| {
@@ -15,7 +15,8 @@ pub(crate) fn destination(node: &Node, policies: &Policies) -> Result<Destinatio
         it.idempotent = fields.get("idempotent", Node::duration)?;
         fields.set("closed", &mut it.limits.closed, |list| list.list(window))?;
         fields.set("breaker", &mut it.limits.breaker, breaker)?;
-        it.target = match fields.one_of(&["http", "file"])? {
+        it.target = match fields.one_of(&["http", "kafka", "file"])? {
+            "kafka" => recoup::Target::Kafka(Box::new(fields.need("kafka", kafka)?)),
             "http" => recoup::Target::Http(Box::new(fields.need("http", http)?)),
             _ => recoup::Target::File(fields.need("file", path)?.into()),
         };

@@ -20,6 +20,7 @@ pub(crate) fn http(node: &Node) -> Result<Http> {
         fields.set("idempotency_header", &mut it.idempotency_header, idempotency_header)?;
         it.auth = fields.get("auth", auth)?;
         it.signing = fields.get("signing", signing)?;
+        fields.set("webhook_secret", &mut it.webhook_secrets, |all| all.some(Node::secret))?;
         fields.set("tls", &mut it.tls, tls)?;
         fields.set("outcomes", &mut it.outcomes, outcomes)?;
         it.lookup = fields.get("lookup", lookup)?;
@@ -100,7 +101,7 @@ fn signing(node: &Node) -> Result<Signing> {
     })
 }
 
-fn tls(node: &Node) -> Result<Tls> {
+pub(crate) fn tls(node: &Node) -> Result<Tls> {
     node.fields(|fields| {
         let [ca, cert, key] = ["ca", "cert", "key"].map(|key| fields.get(key, |path| path.text().map(PathBuf::from)));
         Ok(Tls { ca: ca?, cert: cert?, key: key? })

@@ -18,6 +18,7 @@ mod error;
 mod file_spec;
 mod http;
 mod include;
+mod kafka;
 mod pipeline;
 mod project;
 mod redact;

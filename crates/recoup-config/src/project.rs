@@ -57,6 +57,7 @@ fn rest(top: &mut Fields<'_>, project: &mut Project) -> Result<()> {
     top.get("outbox", |node| {
         node.fields(|outbox| outbox.set("routes", &mut project.routes, |all| all.named(Node::text)))
     })?;
+    top.set("shutdown_grace", &mut project.shutdown_grace, Node::duration)?;
     top.set("alerts", &mut project.alerts, alerts)?;
     top.set("pipelines", &mut project.pipelines, |all| all.named(|node| pipeline(node, &shared)))?;
     top.allow(&["include"]);

@@ -227,51 +227,16 @@ create table recoup_destination (
     restored_at bigint
 );
 
--- Other programs insert here to have an event published.
-create table recoup_outbox (
-    id {id},
-    event_id {uuid} not null default ({new_uuid}),
-    topic text not null,
-    partition_key text check (length(partition_key) <= 500),
-    payload text not null,
-    headers text,
-    status text not null default 'init',
-    attempts bigint not null default 0,
-    last_error text,
-    created_at {instant} not null default ({current_instant}),
-    sent_at {instant},
-    run_id text,
-    held bigint not null default 0,
-    failures bigint not null default 0,
-    due_at bigint
-);
-create index recoup_outbox_ready on recoup_outbox (id) where status = 'init' and held = 0;
-create index recoup_outbox_held on recoup_outbox (partition_key) where held = 1;
-create index recoup_outbox_blocking on recoup_outbox (partition_key) where status in ('send_fail', 'critical');
-create index recoup_outbox_retry on recoup_outbox (due_at, id) where status in ('send_fail', 'critical');
+-- The outbox and the queue of alerts: see the folder 0001.
+{queues}
 
--- The same queue for alerts. The topic is the destination's name.
-create table recoup_alert (
-    id {id},
-    event_id {uuid} not null default ({new_uuid}),
-    topic text not null,
-    partition_key text,
-    payload text not null,
-    headers text,
-    status text not null default 'init',
-    attempts bigint not null default 0,
-    last_error text,
-    created_at {instant} not null default ({current_instant}),
-    sent_at {instant},
-    run_id text,
-    held bigint not null default 0,
-    failures bigint not null default 0,
-    due_at bigint
-);
-create index recoup_alert_ready on recoup_alert (id) where status = 'init' and held = 0;
-create index recoup_alert_held on recoup_alert (partition_key) where held = 1;
-create index recoup_alert_blocking on recoup_alert (partition_key) where status in ('send_fail', 'critical');
-create index recoup_alert_retry on recoup_alert (due_at, id) where status in ('send_fail', 'critical');
+-- A consumer inserts here in the transaction that applies an event, so that a repeat collides.
+create table recoup_inbox (
+    consumer text not null,
+    event_id text not null,
+    received_at {instant} not null default ({current_instant}),
+    primary key (consumer, event_id)
+){compact};
 
 create table recoup_incident (
     id {id},

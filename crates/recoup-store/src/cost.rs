@@ -15,7 +15,8 @@ use jiff::Timestamp;
 use recoup_core::{Result, Value, delivery::State};
 
 use crate::{
-    Database, EventChange, ItemFilter, NewItem, Queue, Statement, TaskId, Topics, Tx, driver::Connection, transact,
+    Database, EventFailure, EventFilter, EventStatus, Hold, ItemFilter, NewItem, Queue, Statement, TaskId, Topics, Tx,
+    driver::Connection, transact,
 };
 
 const ROWS: i64 = 200_000;
@@ -25,7 +26,7 @@ const OLD: TaskId<'static> = TaskId { run: "old", task: "pay" };
 const NEW: TaskId<'static> = TaskId { run: "new", task: "pay" };
 const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
 
-/// Half of the items are history and half are open. Of the events most are sent, and the rest wait or fail.
+/// Half of the items are history and half are open. Events are sent, for another destination, held, ready or failing.
 const FILL: &str = "
     create table n as with recursive c(n) as (select 1 union all select n + 1 from c where n < 200000) select n from c;
     insert into recoup_item (id, destination, item_key, digest, idempotency_key, body, row_values, created_at)
@@ -34,10 +35,13 @@ const FILL: &str = "
     update recoup_item_counter set last_id = 200000;
     insert into recoup_item_range values ('old', 'pay', 1, 100000, 0), ('open', 'pay', 100001, 200000, 0);
     insert into recoup_item_range select 'links', 'pay', n, n, 1 from n where n <= 20000;
-    insert into recoup_outbox (topic, partition_key, payload, status, due_at)
-        select 't', 'k' || n, '1', case when n <= 160000 then 'send_success' when n <= 180000 then 'init' else 'send_fail' end,
-            case when n > 180000 then n end from n;
-    insert into recoup_alert (topic, payload, status) select 't', '1', 'send_success' from n;
+    insert into recoup_outbox_event (topic, partition_key, payload)
+        select case when n <= 100000 then 'other' else 't' end, case when n <= 120000 then 'hot' else 'k' || n end, '1'
+        from n order by n;
+    delete from recoup_outbox_open where id <= 80000;
+    insert into recoup_outbox_sent select n, n, {current_instant} from n where n <= 80000;
+    update recoup_outbox_open set held = 1 where id between 100001 and 120000;
+    update recoup_outbox_open set status = 'send_fail', due_at = id where id > 180000;
     insert into recoup_run (id, pipeline, state, logical_time, date, interval_start, interval_end, params, started_at,
             began_at, ended_at)
         select 'r' || n, 'pay', case when n <= 150000 then 'success' when n <= 170000 then 'failed' else 'queued' end,
@@ -82,6 +86,12 @@ const READS: &[(&str, Operation)] = operations![tx:
     tx.items(&ItemFilter { ids: vec![7, 150_000], ..ItemFilter::default() }),
     tx.next_event_due(Queue::Outbox, &topics()),
     tx.next_event_due(Queue::Alerts, &topics()),
+    tx.has_moving_events(Queue::Outbox, &topics(), None),
+    tx.has_moving_events(Queue::Outbox, &topics(), Some("run")),
+    tx.has_critical_events(),
+    tx.backlog(Queue::Outbox, &topics(), Some("run")),
+    tx.events(Queue::Outbox, &EventFilter { ids: vec![7, 150_000], ..EventFilter::default() }),
+    tx.events(Queue::Outbox, &EventFilter { statuses: vec![EventStatus::Failed], limit: Some(10), after: Some(180_000), ..EventFilter::default() }),
     tx.backlog(Queue::Alerts, &topics(), None),
 ];
 const WRITES: &[(&str, Operation)] =
@@ -132,11 +142,15 @@ async fn settle_items(tx: &mut Tx) -> Result<()> {
 async fn settle_events(tx: &mut Tx) -> Result<()> {
     tx.script("insert into recoup_outbox (topic, partition_key, payload) values ('t', 'a', '1'), ('t', 'b', '1')")
         .await?;
-    let events = tx.due_events(Queue::Outbox, &topics(), 10, NOW).await?;
-    let changes: Vec<_> = (events.iter().zip([State::Delivered, State::Critical].into_iter().cycle()))
-        .map(|(event, state)| EventChange { event, state, failures: 1, due: None, error: None })
-        .collect();
-    tx.save_events(Queue::Outbox, &changes).await
+    let due = tx.due_events(Queue::Outbox, &topics(), "bank", 10, NOW).await?;
+    let rows: Vec<_> = due.iter().map(|event| event.row).collect();
+    tx.load_events(Queue::Outbox, &rows).await?;
+    tx.mark_sent(Queue::Outbox, &rows[..rows.len() - 1]).await?;
+    tx.release_events(Queue::Outbox, &["hot"], 10).await?;
+    let row = rows[rows.len() - 1];
+    tx.hold_events(Queue::Outbox, &[Hold { row, behind: 190_000, is_out: false }]).await?;
+    let failure = EventFailure { row, critical: true, failures: 1, due: None, error: "" };
+    tx.mark_failed(Queue::Outbox, &[failure]).await.map(drop)
 }
 
 async fn find_rows(tx: &mut Tx) -> Result<()> {
@@ -183,7 +197,7 @@ async fn costly(database: &Database) -> Result<Vec<(&'static str, i64)>> {
 /// Lets the database choose its plans while it is empty, after `when_empty`, and then fills it.
 async fn check(url: &str, when_empty: &str) -> Result<()> {
     let database = Database::connect(url, "".as_ref(), 1, Duration::from_secs(600)).await?;
-    let script = async |sql: &str| transact!(database.repeatable(), |tx| tx.script(sql).await.map(drop));
+    let script = async |sql: &str| transact!(database.repeatable(), |tx| tx.script(&tx.fill_in(sql)).await.map(drop));
     database.migrate().await?;
     script(&format!("create table ledger (id bigint primary key, amount bigint); {when_empty}")).await?;
     // PostgreSQL settles on a plan at the sixth use.
@@ -191,6 +205,8 @@ async fn check(url: &str, when_empty: &str) -> Result<()> {
         costly(&database).await?;
     }
     script(FILL).await?;
+    // The first reader marks the index entries of deleted rows, so that no later one visits them.
+    costly(&database).await?;
     let stale = costly(&database).await?;
     script("analyze").await?;
     assert_eq!((stale, costly(&database).await?), (Vec::new(), Vec::new()));

@@ -25,7 +25,10 @@ pub use audit::AuditEntry;
 pub use batches::{Checkpoint, Skip, SkipFilter};
 pub use destinations::DestinationOrders;
 pub use driver::{Database, Tx};
-pub use events::{Backlog, Event, EventChange, NewEvent, Queue, Topics};
+pub use events::{
+    Backend, Backlog, CommitFailure, DueEvent, Event, EventFailure, EventFilter, EventRecord, EventStatus, Hold,
+    Message, NewEvent, Queue, Topics,
+};
 pub use incidents::Incident;
 pub use items::{Attempt, Item, ItemFilter, ItemSums, KeyRule, KnownKey, NewItem, OpenItems, Release, Submission, Sum};
 pub use leases::{Lease, Node};

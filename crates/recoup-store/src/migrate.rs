@@ -3,7 +3,7 @@
 use recoup_core::{Error, Result};
 
 use crate::{
-    Database, Tx,
+    Database, Queue, Tx,
     driver::{Connection, args},
     transact,
 };
@@ -28,7 +28,7 @@ impl Database {
                 tx.script("create table if not exists recoup_schema (version bigint not null primary key)").await?;
                 let found = tx.format_version().await?;
                 for (done, migration) in MIGRATIONS.iter().enumerate().skip(found) {
-                    tx.script(&tx.fill_in(migration)).await?;
+                    tx.script(&tx.fill_in(&migration.replace("{queues}", &tx.queue_schema()))).await?;
                     tx.execute("insert into recoup_schema values ($1)", &args![done + 1]).await?;
                 }
                 Ok(found)
@@ -66,6 +66,15 @@ impl Tx {
             self.script("select pg_advisory_xact_lock(hashtext('recoup_schema'))").await?;
         }
         Ok(())
+    }
+
+    fn queue_schema(&self) -> String {
+        let triggers = match self.connection {
+            Connection::Sqlite(_) => include_str!("../migrations/0001/queue.sqlite.sql"),
+            Connection::Postgres(_) => include_str!("../migrations/0001/queue.postgres.sql"),
+        };
+        let schema = [include_str!("../migrations/0001/queue.sql"), triggers].concat();
+        [Queue::Outbox, Queue::Alerts].map(|queue| schema.replace("{queue}", queue.table())).concat()
     }
 
     pub(crate) fn fill_in(&self, sql: &str) -> String {

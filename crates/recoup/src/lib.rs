@@ -31,6 +31,7 @@ pub mod handler;
 mod host;
 mod incident;
 pub mod operate;
+pub mod outbox;
 mod query;
 mod run;
 mod scheduler;
@@ -63,6 +64,8 @@ pub use recoup_core::{
 pub use recoup_store::{
     Attempt, AuditEntry, Backlog, FORMAT_VERSION, Incident, ItemFilter, RunFilter, Skip, SkipFilter, Sum,
 };
+pub use recoup_store::{EventFilter, EventRecord, EventStatus};
 pub use recoup_template::{Expression, Scope, Template};
 pub use run::{Ending, LogEntry, LogTail, RunReport, RunRequest, Started, TaskProgress, TaskReport};
 pub use scheduler::{Backfill, ScheduleSummary, Server};
+pub use sqlx;

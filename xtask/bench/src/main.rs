@@ -1,6 +1,7 @@
 //! `cargo xtask bench`: times the built binary with full durability, and checks that the work was done.
 
 mod load;
+mod outbox;
 mod payments;
 mod report;
 mod settlement;
@@ -49,6 +50,14 @@ enum Workload {
     Chain,
     /// 100 commands, in a line and side by side.
     Commands,
+    /// 1,000,000 events of 200 bytes over 1,000 keys, to a Rust handler that checks their order.
+    Relay,
+    /// The same through the binary, to a file.
+    RelayFile,
+    /// 200,000 events of other keys, with and without 1,000,000 behind a critical one.
+    BlockedKey,
+    /// From a commit to a Rust handler, for 1,000 events.
+    EventLatency,
 }
 
 fn main() -> ExitCode {
@@ -73,6 +82,10 @@ fn run(options: &Options) -> Result {
                     Workload::BookedPayments => payments::measure(&site()?, rows(30_000), true),
                     Workload::Chain => tasks::chain(&site()?, rows(10_000)),
                     Workload::Commands => tasks::commands(&site()?, rows(100)),
+                    Workload::Relay => outbox::to_handler(&site()?, rows(1_000_000)),
+                    Workload::RelayFile => outbox::to_file(&site()?, rows(1_000_000)),
+                    Workload::BlockedKey => outbox::blocked_key(&site()?, &site()?, rows(1_000_000)),
+                    Workload::EventLatency => outbox::latency(&site()?, rows(1000)),
                     Workload::Load => load::beside_bare(&site()?, &site()?, rows(1_000_000)),
                     Workload::LoadDuplicates => load::with_duplicates(&site()?, rows(1_000_000)),
                 }

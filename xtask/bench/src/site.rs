@@ -75,6 +75,11 @@ impl Site {
         recoup::Project::new(&*self.url).base(self.folder.path())
     }
 
+    /// The store's URL, from any folder.
+    pub(crate) fn url(&self) -> String {
+        self.url.replace("sqlite:", &format!("sqlite:{}/", self.folder.path().display()))
+    }
+
     pub(crate) fn write(&self, name: &str, lines: impl IntoIterator<Item = impl AsRef<str>>) -> Result {
         let mut file = BufWriter::new(File::create(self.folder.path().join(name))?);
         lines.into_iter().try_for_each(|line| writeln!(file, "{}", line.as_ref()))?;
@@ -106,6 +111,10 @@ impl Site {
 
     /// Runs the binary that was built beside this one, from its start to its exit.
     pub(crate) fn recoup(&self, args: &[&str], bank_url: &str) -> Result<Cost> {
+        self.recoup_exiting(args, bank_url, 0)
+    }
+
+    pub(crate) fn recoup_exiting(&self, args: &[&str], bank_url: &str, code: i32) -> Result<Cost> {
         self.settle()?;
         let errors = self.folder.path().join("stderr");
         let mut command = Command::new(std::env::current_exe()?.with_file_name("recoup"));
@@ -126,7 +135,7 @@ impl Site {
             ended.store(true, Ordering::Relaxed);
             (status, seconds, watcher.join())
         });
-        if !status?.success() {
+        if status?.code() != Some(code) {
             return Err(format!("recoup {}: {}", args.join(" "), fs::read_to_string(errors)?).into());
         }
         Ok(Cost { seconds, peak_megabytes: peak.map_err(|_| "the memory watcher failed")? })

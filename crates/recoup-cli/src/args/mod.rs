@@ -1,5 +1,6 @@
 //! The commands and their arguments. The comments here are the text of `--help`.
 
+pub(crate) mod events;
 pub(crate) mod items;
 pub(crate) mod schedules;
 
@@ -168,12 +169,9 @@ Examples:
     /// List items, such as payments, and decide those that need a person
     #[command(after_help = items::EXAMPLES)]
     Items(Box<items::Items>),
-    /// Count the events that are not delivered
-    #[command(after_help = "Examples:\n  recoup events\n  recoup events retry --why 'the receiver is mended'")]
-    Events {
-        #[command(subcommand)]
-        command: Option<Events>,
-    },
+    /// List events, and retry, discard or replay them
+    #[command(after_help = events::EXAMPLES)]
+    Events(Box<events::Events>),
     /// List what needs a person
     #[command(after_help = "Examples:\n  recoup incidents --all\n  recoup incidents close 4 --why 'submitted again'")]
     Incidents {
@@ -257,12 +255,6 @@ pub(crate) struct Skips {
     /// Print CSV that is safe to open in a spreadsheet
     #[arg(long)]
     pub csv: bool,
-}
-
-#[derive(Subcommand)]
-pub(crate) enum Events {
-    /// Give every critical event and alert a fresh set of retries
-    Retry(Reason),
 }
 
 #[derive(Subcommand)]

@@ -1,7 +1,7 @@
-//! The listings of runs, skips, events, incidents and the audit trail.
+//! The listings of runs, skips, incidents and the audit trail.
 
 use recoup::{
-    AuditEntry, Backlog, Incident, RunFilter, RunSummary, Skip, SkipFilter,
+    AuditEntry, Incident, RunFilter, RunSummary, Skip, SkipFilter,
     batch::{SkipClass, spreadsheet_safe},
 };
 
@@ -72,20 +72,6 @@ fn csv_rows(out: &mut Out, rows: impl IntoIterator<Item = impl IntoIterator<Item
     }
     out.data(&String::from_utf8_lossy(&writer.into_inner().map_err(Failure::failed)?));
     Ok(())
-}
-
-pub(super) async fn events(session: &mut Session) -> Result {
-    let backlog = match session.read_if_any().await? {
-        Some(engine) => engine.event_backlog().await?,
-        None => Backlog::default(),
-    };
-    session.out.either(&backlog, words::backlog(&backlog, "event").as_deref().unwrap_or("No event is waiting."));
-    if backlog.critical > 0 {
-        session.suggest("Once the cause is mended:", "events retry --why REASON");
-    } else if backlog.waiting > 0 {
-        super::orders::suggest_relay(session);
-    }
-    Ok(Exit::Success)
 }
 
 pub(super) async fn incidents(session: &mut Session, all: bool, limit: usize) -> Result {

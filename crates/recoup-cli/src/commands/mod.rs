@@ -1,6 +1,7 @@
 //! One function for each command.
 
 mod demo;
+mod events;
 mod init;
 mod items;
 mod lists;
@@ -12,7 +13,7 @@ mod schedules;
 mod serve;
 
 use crate::{
-    args::{Command, Events, Incidents, Resume, schedules::Pause},
+    args::{Command, Incidents, Resume, schedules::Pause},
     exit::Result,
     session::Session,
 };
@@ -51,8 +52,7 @@ pub(crate) async fn dispatch(command: Command, session: &mut Session) -> Result 
         Command::Logs { run, task, follow } => logs::logs(session, &run, task.as_deref(), follow).await,
         Command::Skips(args) => lists::skips(session, args).await,
         Command::Items(args) => items::dispatch(session, *args).await,
-        Command::Events { command: None } => lists::events(session).await,
-        Command::Events { command: Some(Events::Retry(reason)) } => orders::retry_events(session, &reason.why).await,
+        Command::Events(args) => events::dispatch(session, *args).await,
         Command::Incidents { all, newest, command: None } => {
             lists::incidents(session, all, newest.limit as usize).await
         }

@@ -1,6 +1,6 @@
 //! Operators' commands on destinations, tasks, events and incidents.
 
-use recoup::{Engine, TaskState, counted};
+use recoup::{Engine, TaskState};
 use serde_json::json;
 
 use crate::{
@@ -42,17 +42,6 @@ pub(super) async fn mark(session: &mut Session, run: &str, task: &str, state: Ta
     session.open(session.project()?).await?.mark(run, task, state, &order).await?;
     session.out.either(&json!({ "run": run, "task": task, "state": state }), &format!("`{task}` is marked {state}."));
     session.suggest("Unless `recoup serve` is at work, to go on with the run:", &format!("resume {}", quoted(run)));
-    Ok(Exit::Success)
-}
-
-pub(super) async fn retry_events(session: &mut Session, why: &str) -> Result {
-    let order = order(why)?;
-    let count = session.open(session.project()?).await?.retry_events(&order).await?;
-    let text = format!("{} will be tried again.", counted(count, "critical event"));
-    session.out.either(&json!({ "retried": count }), &text);
-    if count > 0 {
-        suggest_relay(session);
-    }
     Ok(Exit::Success)
 }
 

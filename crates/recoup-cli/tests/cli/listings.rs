@@ -30,7 +30,7 @@ fn lists_are_empty_before_the_first_run_and_create_no_store() {
         assert_eq!(world.json(0, list), json!([]));
         assert_eq!(world.exits(0, list).says("No ").stdout, "");
     }
-    assert_eq!(world.json(0, "events")["waiting"], 0);
+    assert_eq!(world.json(0, "events"), serde_json::json!([]));
     assert_eq!(world.files(), ["invoices.csv", "recoup.yaml"]);
 }
 

@@ -1,11 +1,15 @@
 //! The `recoup` binary, used as people and scripts use it.
 
 mod crashes;
+mod events;
 mod examples;
 mod failures;
 mod items;
+#[cfg(feature = "kafka")]
+mod kafka;
 mod listings;
 mod orders;
+mod outbox;
 mod pipelines;
 mod runs;
 mod serve;

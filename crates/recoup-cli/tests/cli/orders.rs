@@ -56,7 +56,7 @@ fn critical_events_page_and_are_retried(world: World) {
 
     world.configure("payout.*: ledger", "payout.*: ledger\n    order.*: ledger");
     let retried = world.exits(0, backlog.suggestions()[0]);
-    world.exits(0, retried.prints("1 critical event").suggestions()[0]);
+    world.exits(0, retried.prints("1 event will be tried again").suggestions()[0]);
     assert_eq!(world.json_lines("ledger.jsonl")[0]["topic"], "order.created");
     assert_eq!(world.json(0, "incidents"), json!([]));
 }

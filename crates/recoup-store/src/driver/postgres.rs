@@ -46,6 +46,7 @@ pub(crate) const DIALECT: Dialect = Dialect {
     schema: &[
         ("{id}", "bigint generated always as identity primary key"),
         ("{bigint}", "bigint"),
+        ("{bytes}", "bytea"),
         ("{compact}", ""),
         ("{uuid}", "uuid"),
         ("{new_uuid}", "gen_random_uuid()"),

@@ -42,6 +42,10 @@ impl Record {
         self.get(column)
     }
 
+    pub(crate) fn maybe_bytes(&self, column: usize) -> Result<Option<Vec<u8>>> {
+        self.get(column)
+    }
+
     /// Columns that another program wrote, and whether all were UTF-8. SQLite stores any bytes as text.
     pub(crate) fn foreign_texts<const N: usize>(&self, columns: [usize; N]) -> Result<([Option<String>; N], bool)> {
         let (mut texts, mut is_utf8) = ([const { None }; N], true);

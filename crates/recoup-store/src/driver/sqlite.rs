@@ -40,6 +40,7 @@ pub(crate) const DIALECT: Dialect = Dialect {
     schema: &[
         ("{id}", "integer primary key autoincrement"),
         ("{bigint}", "integer"),
+        ("{bytes}", "blob"),
         ("{compact}", " without rowid"),
         ("{uuid}", "text"),
         (
@@ -216,7 +217,7 @@ pub(crate) fn query<'a>(
     sqlx::query_with(AssertSqlSafe(sql), bound)
 }
 
-pub(super) fn translate(error: &dyn DatabaseError) -> Error {
+pub(crate) fn translate(error: &dyn DatabaseError) -> Error {
     let code: i32 = error.code().and_then(|code| code.parse().ok()).unwrap_or(0);
     // https://sqlite.org/rescode.html
     let kind = match (code & 0xff, code) {

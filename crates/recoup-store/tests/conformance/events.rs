@@ -1,8 +1,8 @@
 //! The outbox and the queue of alerts.
 
 use jiff::Timestamp;
-use recoup_core::{Result, delivery::State};
-use recoup_store::{Backlog, Event, EventChange, NewEvent, Queue, Topics, Tx};
+use recoup_core::Result;
+use recoup_store::{Backlog, Event, EventFailure, EventFilter, Hold, NewEvent, Queue, Topics, Tx};
 
 use crate::{Store, time};
 
@@ -19,26 +19,38 @@ fn event(topic: &str, key: Option<&str>, payload: impl ToString) -> NewEvent {
     NewEvent { topic: topic.into(), key: key.map(Into::into), payload: payload.to_string(), run: None }
 }
 
-fn payloads(events: &[Event]) -> String {
-    events.iter().map(|event| &*event.payload).collect()
+/// Holds what waits behind an earlier event, and gives the rest.
+async fn claim(tx: &mut Tx, queue: Queue, topics: &Topics, limit: usize, at: i64) -> Result<Vec<Event>> {
+    let due = tx.due_events(queue, topics, "shop", limit, time(at)).await?;
+    let holds = due.iter().filter_map(|event| Some(Hold { row: event.row, behind: event.behind?, is_out: false }));
+    tx.hold_events(queue, &holds.collect::<Vec<_>>()).await?;
+    let free: Vec<_> = due.iter().filter(|event| event.behind.is_none()).map(|event| event.row).collect();
+    Ok(tx.load_events(queue, &free).await?.into_iter().map(|(event, _)| event).collect())
 }
 
-async fn save(tx: &mut Tx, queue: Queue, event: &Event, state: State) -> Result<()> {
-    let (due, error) = ((state == State::RetryWaiting).then(|| time(60)), (state != State::Delivered).then_some("503"));
-    tx.save_events(queue, &[EventChange { event, state, failures: event.failures + 1, due, error }]).await
+fn payloads(events: &[Event]) -> String {
+    events.iter().map(|event| event.text().unwrap()).collect()
+}
+
+async fn fail(tx: &mut Tx, queue: Queue, event: &Event, critical: bool) -> Result<usize> {
+    let failure =
+        EventFailure { row: event.row, critical, failures: 1, due: (!critical).then(|| time(60)), error: "503" };
+    Ok(tx.mark_failed(queue, &[failure]).await?.len())
 }
 
 async fn events_come_in_order(store: Store) -> Result<()> {
-    let mut tx = store.begin().await?;
+    let tx = &mut store.begin().await?;
     let mut events: Vec<_> = (0..700).map(|n| event("t", Some("k"), format!("{n},"))).collect();
     events[3].run = Some("run".into());
     tx.add_events(Queue::Outbox, &events).await?;
-    let due = tx.due_events(Queue::Outbox, ALL, 600, time(0)).await?;
+    let due = claim(tx, Queue::Outbox, ALL, 600, 0).await?;
     assert_eq!(payloads(&due), (0..600).map(|n| format!("{n},")).collect::<String>());
     assert_eq!(tx.next_event_due(Queue::Outbox, ALL).await?, Some(Timestamp::UNIX_EPOCH));
     assert_eq!(tx.next_event_due(Queue::Alerts, ALL).await?, None);
     assert_eq!(tx.backlog(Queue::Outbox, ALL, None).await?.waiting, 700);
     assert_eq!(tx.backlog(Queue::Outbox, ALL, Some("run")).await?.waiting, 1);
+    tx.mark_sent(Queue::Outbox, &[5, 1, 2, 4]).await?;
+    assert_eq!(payloads(&claim(tx, Queue::Outbox, ALL, 2, 0).await?), "2,5,");
     Ok(())
 }
 
@@ -47,26 +59,27 @@ async fn a_failing_event_holds_back_its_own_key(store: Store) -> Result<()> {
     for queue in [Queue::Outbox, Queue::Alerts] {
         let keyed = [("a", Some("k")), ("b", Some("k")), ("c", Some("other")), ("d", None), ("e", Some("k"))];
         tx.add_events(queue, &keyed.map(|(payload, key)| event("t", key, payload))).await?;
-        let first = tx.due_events(queue, ALL, 1, time(0)).await?.remove(0);
-        save(tx, queue, &first, State::RetryWaiting).await?;
-        let free = tx.due_events(queue, ALL, 9, time(0)).await?;
-        assert_eq!(payloads(&free), "cd");
-        for event in &free {
-            save(tx, queue, event, State::Delivered).await?;
-        }
+        let first = claim(tx, queue, ALL, 1, 0).await?.remove(0);
+        fail(tx, queue, &first, false).await?;
+        assert_eq!(payloads(&claim(tx, queue, ALL, 9, 0).await?), "cd");
+        tx.mark_sent(queue, &[3, 4]).await?;
         assert_eq!(tx.next_event_due(queue, ALL).await?, Some(time(60)));
         let backlog = |waiting, critical| Backlog { waiting, critical, last_error: Some("503".into()) };
         assert_eq!(tx.backlog(queue, ALL, None).await?, backlog(3, 0));
 
-        let again = tx.due_events(queue, ALL, 9, time(60)).await?;
-        assert_eq!(again, [Event { failures: 1, blocking: true, ..first.clone() }]);
-        save(tx, queue, &again[0], State::Critical).await?;
+        assert_eq!(payloads(&claim(tx, queue, ALL, 9, 60).await?), "a");
+        assert_eq!((fail(tx, queue, &first, true).await?, fail(tx, queue, &first, true).await?), (1, 0));
         assert_eq!((tx.next_event_due(queue, ALL).await?, tx.backlog(queue, ALL, None).await?), (None, backlog(0, 3)));
-        assert_eq!(tx.retry_critical_events(queue, time(70)).await?, 1);
-        let last = tx.due_events(queue, ALL, 9, time(70)).await?;
-        assert_eq!(last, [Event { blocking: true, ..first }]);
-        save(tx, queue, &last[0], State::Delivered).await?;
-        assert_eq!(payloads(&tx.due_events(queue, ALL, 9, time(70)).await?), "be");
+        assert!(!tx.has_moving_events(queue, ALL, None).await?);
+        assert_eq!(tx.retry_events(queue, &EventFilter::default(), time(70)).await?, 1);
+        assert_eq!(payloads(&claim(tx, queue, ALL, 9, 70).await?), "a");
+        tx.mark_sent(queue, &[1]).await?;
+        tx.release_events(queue, &["k"], 1).await?;
+        // A new event stays behind one that is still held.
+        tx.add_events(queue, &[event("t", Some("k"), "f")]).await?;
+        assert_eq!(payloads(&claim(tx, queue, ALL, 9, 70).await?), "b");
+        tx.release_events(queue, &["k"], 9).await?;
+        assert_eq!(payloads(&claim(tx, queue, ALL, 9, 70).await?), "bef");
     }
     Ok(())
 }
@@ -85,7 +98,7 @@ async fn only_a_star_is_special_in_a_route(store: Store) -> Result<()> {
     for (routes, rest, expected) in exact.into_iter().chain(wild) {
         let topics =
             Topics { routes: routes.iter().map(|(pattern, ours)| (pattern.to_string(), *ours)).collect(), rest };
-        assert_eq!(payloads(&tx.due_events(Queue::Outbox, &topics, 99, time(0)).await?).trim_end(), expected);
+        assert_eq!(payloads(&claim(&mut tx, Queue::Outbox, &topics, 99, 0).await?).trim_end(), expected);
         assert_eq!(tx.backlog(Queue::Outbox, &topics, None).await?.waiting, expected.split_whitespace().count() as u64);
         assert_eq!(tx.next_event_due(Queue::Outbox, &topics).await?.is_none(), expected.is_empty());
     }
@@ -97,20 +110,25 @@ async fn other_programs_insert_and_read_back(store: Store) -> Result<()> {
         insert into recoup_outbox (topic, payload, headers) values ('order.paid', '1', '{"trace":"x"}')"#;
     store.execute(insert).await?;
     let mut tx = store.begin().await?;
-    let due = tx.due_events(Queue::Outbox, ALL, 9, time(0)).await?;
+    let due = claim(&mut tx, Queue::Outbox, ALL, 9, 0).await?;
     assert_eq!(
-        (&*due[0].topic, due[0].key.as_deref(), &*due[0].payload),
+        (&*due[0].topic, due[0].key.as_deref(), due[0].text().unwrap()),
         ("order.created", Some("42"), r#"{"id":42}"#)
     );
     assert_eq!(due[1].headers.as_deref(), Some(r#"{"trace":"x"}"#));
     assert!(due[0].id != due[1].id && due[0].id.parse::<uuid::Uuid>().unwrap().get_version_num() == 4);
-    save(&mut tx, Queue::Outbox, &due[0], State::Delivered).await?;
-    save(&mut tx, Queue::Outbox, &due[1], State::RetryWaiting).await?;
+    tx.mark_sent(Queue::Outbox, &[due[0].row]).await?;
+    fail(&mut tx, Queue::Outbox, &due[1], false).await?;
     tx.commit().await?;
     let back =
         "select id, event_id, status, attempts, last_error, case when sent_at >= created_at then 'sent' end as sent
         from recoup_outbox";
     let expected = [format!("1|{}|send_success|1||sent", due[0].id), format!("2|{}|send_fail|1|503|", due[1].id)];
     assert_eq!(store.lines(back, "id").await?, expected);
+
+    let refused = store.execute("delete from recoup_outbox").await.unwrap_err();
+    assert!(refused.message().contains("recoup events discard"), "{refused}");
+    store.execute("delete from recoup_outbox where status = 'send_success'").await?;
+    assert_eq!(store.lines(back, "id").await?, expected[1..]);
     Ok(())
 }

@@ -48,6 +48,9 @@ impl SendItems {
         let destinations = &names.project().destinations;
         match destinations.get(&self.to).map(|destination| &destination.target) {
             None => Err(Error::usage(unknown_name("destination", &self.to, destinations.keys()))),
+            Some(Target::Kafka(_)) => {
+                Err(Error::usage(format!("`{}` is Kafka, which takes no items; use `emit`", self.to)))
+            }
             Some(Target::Http(http)) => http.check_for_items().map_err(|error| error.context(format!("`{}`", self.to))),
             Some(_) => Ok(()),
         }

@@ -7,7 +7,7 @@ use recoup_core::{delivery::Rules, gate::Limits};
 use super::{Project, Under};
 use crate::{
     Error, Result, RetryPolicy,
-    handler::{Handler, Http, JsonLinesFile},
+    handler::{Handler, Http, JsonLinesFile, Kafka},
 };
 
 /// How long after its intent is recorded a request may still start.
@@ -34,6 +34,8 @@ pub struct Destination {
 pub enum Target {
     /// An HTTP API.
     Http(Box<Http>),
+    /// A Kafka cluster, for events and alerts.
+    Kafka(Box<Kafka>),
     /// A JSON Lines file.
     File(PathBuf),
     /// Rust code.
@@ -50,6 +52,11 @@ impl Destination {
     /// An HTTP API.
     pub fn http(http: Http) -> Self {
         Self::new(Target::Http(Box::new(http)))
+    }
+
+    /// A Kafka cluster.
+    pub fn kafka(kafka: Kafka) -> Self {
+        Self::new(Target::Kafka(Box::new(kafka)))
     }
 
     /// A JSON Lines file.
@@ -97,6 +104,10 @@ impl Destination {
         }
         let handler: Arc<dyn Handler> = match &self.target {
             Target::Http(http) => Arc::new(http.open(&project.base, self.timeout).under("http")?),
+            #[cfg(feature = "kafka")]
+            Target::Kafka(kafka) => Arc::new(kafka.open(&project.base, self.timeout).under("kafka")?),
+            #[cfg(not(feature = "kafka"))]
+            Target::Kafka(_) => return Err(Error::usage("this build lacks the cargo feature `kafka`").under("kafka")),
             Target::File(path) => Arc::new(JsonLinesFile::new(project.base.join(path))),
             Target::Handler(handler) => Arc::clone(handler),
         };

@@ -29,6 +29,8 @@ pub struct Project {
     pub destinations: IndexMap<String, Destination>,
     /// Topic patterns, in which `*` stands for any text, and their destinations. The first match wins.
     pub routes: IndexMap<String, String>,
+    /// How long a stop waits for the acknowledgements of events and alerts that are out.
+    pub shutdown_grace: Duration,
     /// Who hears of what.
     pub alerts: Alerts,
     /// The pipelines, by name.
@@ -59,6 +61,7 @@ impl Project {
             defaults: Defaults::default(),
             destinations: IndexMap::new(),
             routes: IndexMap::new(),
+            shutdown_grace: Duration::from_secs(30),
             alerts: Alerts::default(),
             pipelines: IndexMap::new(),
             clock: None,

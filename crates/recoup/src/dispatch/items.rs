@@ -108,7 +108,7 @@ impl Work for Items {
     type Done = Done;
 
     const POLL: Duration = Duration::from_millis(100);
-    const RESTS: bool = false;
+    const CLAIMS_BY_READING: bool = false;
 
     fn signal(shared: &Shared) -> &Signal {
         &shared.new_items
@@ -173,7 +173,7 @@ impl Work for Items {
             Performed::LookedUp(reply) => (Call::Lookup, reply.verdict == Finding::Unknown, &reply.note),
             Performed::TooLate | Performed::Nothing => return None,
         };
-        Some(Health { call, key: done.item.id, error: failed.then_some(note) })
+        Some(Health { call, key: done.item.id, others: &[], error: failed.then_some(note) })
     }
 }
 

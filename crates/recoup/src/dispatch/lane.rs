@@ -31,8 +31,9 @@ pub(super) trait Work: Send + 'static {
 
     /// How often to look for work that other programs add.
     const POLL: Duration;
-    /// Whether a turn that only records is followed by a rest, and not by a claim of what has become due.
-    const RESTS: bool;
+    /// Whether a claim is a mere read. A wake then claims without asking what is due, and a turn that finds nothing
+    /// is followed by a rest.
+    const CLAIMS_BY_READING: bool;
 
     /// What tells of work that this process adds.
     fn signal(shared: &Shared) -> &Signal;
@@ -75,6 +76,8 @@ pub(super) struct Job<D> {
 pub(super) struct Health<'a> {
     pub call: Call,
     pub key: i64,
+    /// The further keys of a batch that failed.
+    pub others: &'a [i64],
     pub error: Option<&'a str>,
 }
 
@@ -88,13 +91,21 @@ struct Lane<W: Work> {
 
 /// Makes one request. Whatever goes wrong with it, the verdict is `unknown`.
 pub(super) async fn request<T>(timeout: Duration, unknown: T, call: impl Future<Output = Reply<T>>) -> Reply<T> {
-    let mut reply = match tokio::time::timeout(timeout, AssertUnwindSafe(call).catch_unwind()).await {
-        Ok(Ok(reply)) => reply,
-        Ok(Err(_)) => Reply::new(unknown, "the handler panicked"),
-        Err(_) => Reply::new(unknown, format!("no complete reply within {}", duration::format(timeout))),
-    };
-    reply.note.truncate(reply.note.floor_char_boundary(LONGEST_NOTE));
+    let mut reply = guarded(timeout, call).await.unwrap_or_else(|error| Reply::new(unknown, error));
+    shorten(&mut reply.note);
     reply
+}
+
+/// Calls a handler, and says what went wrong if it panics or runs out of time.
+pub(super) async fn guarded<T>(timeout: Duration, call: impl Future<Output = T>) -> Result<T, String> {
+    match tokio::time::timeout(timeout, AssertUnwindSafe(call).catch_unwind()).await {
+        Ok(answer) => answer.map_err(|_| "the handler panicked".to_owned()),
+        Err(_) => Err(format!("no complete reply within {}", duration::format(timeout))),
+    }
+}
+
+pub(super) fn shorten(note: &mut String) {
+    note.truncate(note.floor_char_boundary(LONGEST_NOTE));
 }
 
 /// Runs until the engine stops. After an error it starts again from the store, as after a crash.
@@ -149,7 +160,7 @@ impl<W: Work> Lane<W> {
             let slots = if stop { 0 } else { allowance.slots };
             let mut fruitless = false;
             if !judged.is_empty() || (slots > 0 && due.is_some_and(|due| due <= now)) {
-                let only_claims = judged.is_empty() || W::RESTS;
+                let only_claims = judged.is_empty() || W::CLAIMS_BY_READING;
                 let room = Room { slots, untried_first: self.gate.breaker.wants_untried() };
                 let jobs = self.work.exchange(lease, judged, room).await?;
                 self.gate.started(jobs.iter().filter(|job| job.is_request).count(), now);
@@ -184,7 +195,9 @@ impl<W: Work> Lane<W> {
                     continue;
                 }
                 () = shared.clock.sleep(wake_at, W::POLL) => {}
-                _ = new_work.changed() => {}
+                _ = new_work.changed() => if W::CLAIMS_BY_READING {
+                    due = Some(Timestamp::UNIX_EPOCH);
+                },
                 _ = stopping.changed() => {}
             }
             if due.is_none_or(|due| due > shared.clock.now()) {
@@ -199,8 +212,8 @@ impl<W: Work> Lane<W> {
         let outage = breaker.open_since().is_some();
         match W::health(&done) {
             Some(Health { call, error: None, .. }) => breaker.answered(call),
-            Some(Health { call, key, error: Some(error) }) => {
-                breaker.failed(call, key, now);
+            Some(Health { call, key, others, error: Some(error) }) => {
+                [key].iter().chain(others).for_each(|key| breaker.failed(call, *key, now));
                 error.clone_into(&mut self.last_error);
             }
             None => {}

@@ -55,7 +55,8 @@ impl Engine {
         for outlet in shared.checked.outlets.values() {
             lanes.spawn(lane::run(Arc::clone(shared), Arc::clone(outlet), Items::new(shared, outlet)));
             for queue in [Queue::Outbox, Queue::Alerts] {
-                let topics = shared.topics(queue, |name| name == outlet.name, false);
+                // Every lane refuses unrouted events itself, so that none is overtaken by a later one of its key.
+                let topics = shared.topics(queue, |name| name == outlet.name);
                 if topics.routes.iter().any(|(_, ours)| *ours) {
                     lanes.spawn(lane::run(
                         Arc::clone(shared),
@@ -65,19 +66,19 @@ impl Engine {
                 }
             }
         }
-        if !shared.project.routes.is_empty() {
-            let (outlet, topics) = (events::nowhere(), shared.topics(Queue::Outbox, |_| false, true));
-            lanes.spawn(lane::run(
-                Arc::clone(shared),
-                Arc::clone(&outlet),
-                Events::new(shared, &outlet, Queue::Outbox, topics),
-            ));
-        }
     }
 
     /// Waits for the requests that are out, and records them. Nothing is sent afterwards, but the store stays open.
     pub async fn stop_dispatcher(&self) {
         self.0.stop_dispatcher().await;
+    }
+
+    /// Whether an event or alert will still go out by itself. It reads no backlog.
+    ///
+    /// # Errors
+    /// If the store fails.
+    pub async fn has_moving_events(&self) -> Result<bool> {
+        self.0.has_moving_events(None).await
     }
 
     /// Sends until only a person could do more, or `stop` ends. Gives what is left.
@@ -110,6 +111,9 @@ impl Shared {
         let lanes = self.lanes.lock().unwrap_or_else(PoisonError::into_inner).take();
         if let Some(mut lanes) = lanes {
             while lanes.join_next().await.is_some() {}
+            for outlet in self.checked.outlets.values() {
+                let _ = lane::guarded(outlet.timeout, outlet.handler.close()).await;
+            }
         }
     }
 
@@ -131,12 +135,7 @@ impl Shared {
 
     /// The undelivered events, of one run if given, and alerts that this project has destinations for.
     pub(crate) async fn backlogs(&self, run: Option<&str>) -> Result<(Backlog, Backlog)> {
-        self.backlogs_for(run, |_| true).await
-    }
-
-    async fn backlogs_for(&self, run: Option<&str>, ours: impl Fn(&str) -> bool + Copy) -> Result<(Backlog, Backlog)> {
-        let events = self.topics(Queue::Outbox, ours, !self.project.routes.is_empty());
-        let alerts = self.topics(Queue::Alerts, ours, false);
+        let [events, alerts] = [Queue::Outbox, Queue::Alerts].map(|queue| self.topics(queue, |_| true));
         read!(self, |tx| Ok((
             tx.backlog(Queue::Outbox, &events, run).await?,
             tx.backlog(Queue::Alerts, &alerts, None).await?
@@ -145,8 +144,11 @@ impl Shared {
 
     async fn has_moving_events(&self, run: Option<&str>) -> Result<bool> {
         let paused = self.paused().await?;
-        let (events, alerts) = self.backlogs_for(run, |name| !paused.iter().any(|paused| paused == name)).await?;
-        Ok(events.waiting + alerts.waiting > 0)
+        let goes_on = |name: &str| !paused.iter().any(|paused| paused == name);
+        let [events, alerts] = [Queue::Outbox, Queue::Alerts].map(|queue| self.topics(queue, goes_on));
+        // Events come first, since the last of them to fail may queue an alert.
+        read!(self, |tx| Ok(tx.has_moving_events(Queue::Outbox, &events, run).await?
+            || tx.has_moving_events(Queue::Alerts, &alerts, None).await?))
     }
 
     async fn has_moving_items(&self) -> Result<bool> {
@@ -169,13 +171,13 @@ impl Shared {
         Ok(paused)
     }
 
-    /// The topics whose destination is `ours`, and with `rest` those that have none.
-    fn topics(&self, queue: Queue, ours: impl Fn(&str) -> bool, rest: bool) -> Topics {
+    /// The topics whose destination is `ours`, and, if there are any, the outbox's topics that have none.
+    fn topics(&self, queue: Queue, ours: impl Fn(&str) -> bool) -> Topics {
         let (project, route) = (&self.project, |(pattern, name): (&String, &String)| (pattern.clone(), ours(name)));
-        let routes = match queue {
+        let routes: Vec<_> = match queue {
             Queue::Outbox => project.routes.iter().map(route).collect(),
             Queue::Alerts => self.checked.alerted.iter().map(|name| route((name, name))).collect(),
         };
-        Topics { routes, rest }
+        Topics { rest: queue == Queue::Outbox && routes.iter().any(|(_, ours)| *ours), routes }
     }
 }

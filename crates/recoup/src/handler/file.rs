@@ -1,6 +1,7 @@
 //! A destination that appends JSON Lines to a file.
 
 use std::{
+    borrow::Cow,
     fs::{File, OpenOptions},
     io::{self, Write},
     os::unix::fs::FileExt,
@@ -8,6 +9,7 @@ use std::{
 };
 
 use async_trait::async_trait;
+use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::de::IgnoredAny;
 
 use super::{Event, Handler, Outcome, Outgoing, Queue, Reply};
@@ -47,18 +49,36 @@ impl Handler for JsonLinesFile {
     }
 
     fn batch_size(&self) -> usize {
-        1000
+        8192
     }
 
     async fn publish(&self, queue: Queue, events: &[Event]) -> Reply<Outcome> {
-        let line = |event: &Event| match queue {
-            Queue::Alerts => format!("{}\n", event.payload),
-            Queue::Outbox => {
-                let [id, topic, key] = [Some(&*event.id), Some(&*event.topic), event.key.as_deref()].map(quoted);
-                format!("{{\"id\":{id},\"topic\":{topic},\"key\":{key},\"payload\":{}}}\n", embedded(&event.payload))
+        let mut lines = String::with_capacity(events.iter().map(|event| event.payload.len() + 128).sum());
+        for event in events {
+            if queue == Queue::Alerts {
+                lines.extend([event.text().unwrap_or_default(), "\n"]);
+                continue;
             }
-        };
-        self.append(events.iter().map(line).collect()).await
+            let [id, topic, key] = [Some(&*event.id), Some(&*event.topic), event.key.as_deref()].map(quoted);
+            let (name, payload) = match event.text() {
+                Some(text) => ("payload", embedded(text)),
+                None => ("payload_base64", quoted(Some(&BASE64_STANDARD.encode(&event.payload))).into()),
+            };
+            lines.extend([
+                "{\"id\":",
+                &id,
+                ",\"topic\":",
+                &topic,
+                ",\"key\":",
+                &key,
+                ",\"",
+                name,
+                "\":",
+                &payload,
+                "}\n",
+            ]);
+        }
+        self.append(lines).await
     }
 }
 
@@ -67,10 +87,11 @@ fn quoted(text: Option<&str>) -> String {
 }
 
 /// JSON as it is, on one line, and any other text as a string.
-fn embedded(payload: &str) -> String {
+fn embedded(payload: &str) -> Cow<'_, str> {
     match serde_json::from_str::<IgnoredAny>(payload) {
-        Ok(_) => payload.replace(['\n', '\r'], " "),
-        Err(_) => quoted(Some(payload)),
+        Ok(_) if payload.contains('\n') || payload.contains('\r') => payload.replace(['\n', '\r'], " ").into(),
+        Ok(_) => payload.into(),
+        Err(_) => quoted(Some(payload)).into(),
     }
 }
 

@@ -2,10 +2,12 @@
 
 mod file;
 mod http;
+mod kafka;
 
 use async_trait::async_trait;
 pub(crate) use file::JsonLinesFile;
 pub use http::*;
+pub use kafka::{Compression, Kafka, Sasl, SaslMechanism};
 pub use recoup_core::delivery::{Finding, Outcome};
 pub use recoup_store::{Event, Queue};
 
@@ -86,4 +88,14 @@ pub trait Handler: Send + Sync + 'static {
     async fn publish(&self, _queue: Queue, _events: &[Event]) -> Reply<Outcome> {
         Reply::new(Outcome::Refused, "this destination takes no events")
     }
+
+    /// As [`Handler::publish`], with a reply for each event, or `None` for one that was not tried.
+    ///
+    /// It must try at least one, and none before the earlier ones of its key are acknowledged.
+    async fn publish_each(&self, queue: Queue, events: &[Event]) -> Vec<Option<Reply<Outcome>>> {
+        vec![Some(self.publish(queue, events).await); events.len()]
+    }
+
+    /// Called when the dispatcher has stopped, and has recorded every reply.
+    async fn close(&self) {}
 }

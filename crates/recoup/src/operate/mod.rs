@@ -1,15 +1,17 @@
 //! What an operator can do. Each command needs a reason, is audited, and changes only what it saw.
 
 mod destinations;
+mod events;
 mod items;
 mod runs;
 
 pub use destinations::Imported;
+pub use events::EventCommand;
 pub use items::{Amendment, Effect, ItemCommand, Refusal};
-use recoup_store::{AuditEntry, Queue, transact};
+use recoup_store::{AuditEntry, transact};
 
 pub use crate::dispatch::Leftovers;
-use crate::{Engine, Error, Result, engine::Shared, incident::About};
+use crate::{Engine, Error, Result, engine::Shared};
 
 /// Who gives a command, and why.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -37,26 +39,6 @@ impl Order {
 }
 
 impl Engine {
-    /// Gives every critical event and alert a fresh set of retries, and says how many there were.
-    ///
-    /// # Errors
-    /// If the store fails.
-    pub async fn retry_events(&self, order: &Order) -> Result<u64> {
-        let shared = &self.0;
-        let count = transact!(shared.node().await?.step(), |tx| {
-            let now = shared.clock.now();
-            let count = tx.retry_critical_events(Queue::Outbox, now).await?
-                + tx.retry_critical_events(Queue::Alerts, now).await?;
-            tx.audit(&order.entry(shared, "events retry", format!("{count} critical"))).await?;
-            if let Some(incident) = tx.lock_incident(&About::Events.to_string()).await? {
-                shared.resolve(tx, incident, "The critical events are being tried again.").await?;
-            }
-            Ok(count)
-        })?;
-        shared.new_events.send_replace(());
-        Ok(count)
-    }
-
     /// Closes an open incident by hand, so that its next occurrence pages again.
     ///
     /// # Errors

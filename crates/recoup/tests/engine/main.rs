@@ -9,4 +9,5 @@ mod outbox;
 mod provider;
 mod runs;
 mod sinks;
+mod transactions;
 mod world;

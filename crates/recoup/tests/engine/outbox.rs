@@ -1,15 +1,19 @@
 //! Committed events arrive, in order within a key.
 
 use std::{
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicUsize, Ordering},
+    },
     time::Duration,
 };
 
 use recoup::{
-    Action, Destination, Pipeline, Project, Result, RetryPolicy, Task,
+    Action, Destination, EventFilter, Pipeline, Project, Result, RetryPolicy, Task,
     handler::{Event, Handler, Outcome, Queue, Reply},
-    operate::Leftovers,
+    operate::{EventCommand, Leftovers},
 };
+use tokio::sync::watch;
 
 use crate::{operators::order, provider::BUSY, world::*};
 
@@ -17,6 +21,10 @@ testbed::on_both_stores!(crate::world::World:
     a_failing_event_holds_back_its_own_key_alone,
     a_file_gets_committed_events_and_an_unrouted_one_pages,
     events_that_always_fail_do_not_pass_for_an_outage,
+    a_faulty_event_is_critical_and_nothing_of_its_key_overtakes_it,
+    a_busy_key_leaves_room_for_others,
+    a_batch_that_fails_opens_the_breaker,
+    a_stop_waits_for_acknowledgements_until_its_grace_ends,
 );
 
 /// Answers the listed payloads with their outcomes, once each, and takes the rest.
@@ -31,10 +39,10 @@ impl Handler for Consumer {
     async fn publish(&self, _: Queue, events: &[Event]) -> Reply<Outcome> {
         tokio::time::sleep(Duration::from_millis(fastrand::u64(..3))).await;
         let mut script = self.script.lock().unwrap();
-        if let Some(at) = script.iter().position(|(payload, _)| *payload == events[0].payload) {
+        if let Some(at) = script.iter().position(|(payload, _)| Some(*payload) == events[0].text()) {
             return Reply::new(script.remove(at).1, "scripted");
         }
-        self.received.lock().unwrap().push(events[0].payload.clone());
+        self.received.lock().unwrap().push(events[0].text().unwrap().to_owned());
         Reply::new(Outcome::Delivered, "")
     }
 }
@@ -45,11 +53,11 @@ impl Consumer {
     }
 }
 
-async fn drain(project: &Project) -> Result<Leftovers> {
+pub(crate) async fn drain(project: &Project) -> Result<Leftovers> {
     with_engine(project, async |engine| engine.drain(std::future::pending()).await).await
 }
 
-async fn migrated(world: &World) -> Result<Project> {
+pub(crate) async fn migrated(world: &World) -> Result<Project> {
     let project = world.project(Pipeline::new().task("nothing", Task::new(Action::Noop)));
     drain(&project).await.map(|_| project)
 }
@@ -80,7 +88,10 @@ async fn a_failing_event_holds_back_its_own_key_alone(world: World) -> Result<()
         ["critical|1", "send_success|3"]
     );
 
-    with_engine(&project, async |engine| engine.retry_events(&order()).await).await?;
+    with_engine(&project, async |engine| {
+        engine.operate_events(&EventFilter::default(), EventCommand::Retry, Some(&order())).await
+    })
+    .await?;
     assert_eq!(drain(&project).await?, Leftovers::default());
     assert_eq!((consumer.of_key('a'), world.pages()), (all('a'), vec!["open".into(), "resolve".into()]));
     Ok(())
@@ -129,14 +140,14 @@ async fn events_that_always_fail_do_not_pass_for_an_outage(world: World) -> Resu
 }
 
 #[tokio::test]
-async fn bytes_that_are_no_text_stop_their_own_event_alone() -> Result<()> {
+async fn a_topic_that_is_no_text_stops_its_own_event_alone() -> Result<()> {
     let world = World::sqlite().await;
     let project = migrated(&world).await?;
     world
         .sql(
             &[
                 insert("t", 'a', "1"),
-                insert("t", 'b', "?").replace("'?'", "cast(x'e9' as text)"),
+                insert("?", 'b', "0").replace("'?'", "cast(x'e9' as text)"),
                 insert("t", 'b', "2"),
                 insert("t", 'c', "3"),
             ]
@@ -148,5 +159,105 @@ async fn bytes_that_are_no_text_stop_their_own_event_alone() -> Result<()> {
         (world.field("events.jsonl", "payload"), world.pages()),
         (vec!["1".into(), "3".into()], vec!["open".into()])
     );
+    Ok(())
+}
+
+async fn a_faulty_event_is_critical_and_nothing_of_its_key_overtakes_it(world: World) -> Result<()> {
+    let mut project = migrated(&world).await?;
+    project.routes = [("t".to_owned(), "events".to_owned()), ("u".to_owned(), "log".to_owned())].into();
+    let postgres = world.url.starts_with("postgres");
+    let (huge, bytes) =
+        if postgres { ("repeat('x', 17000000)", r"'\x00ff'") } else { ("hex(zeroblob(8500000))", "x'00ff'") };
+    let faulty = format!(
+        "insert into recoup_outbox (topic, partition_key, payload, headers)
+            values ('lost', 'a', '0', null), ('t', 'b', '0', '[]'), ('t', 'c', {huge}, null);
+        insert into recoup_outbox (topic, payload_bytes) values ('t', {bytes});"
+    );
+    world.sql(&(faulty + &['a', 'b', 'c'].map(|key| insert("t", key, "1")).concat())).await;
+    assert_eq!(drain(&project).await?.events.critical, 6);
+    assert_eq!(world.field("events.jsonl", "payload_base64"), ["AP8="]);
+    let causes =
+        world.sql("select attempts, last_error from recoup_outbox where status = 'critical' order by id").await;
+    let expected = [
+        "1|no pattern under `outbox.routes` matches its topic",
+        "1|the event's `headers`: must be a JSON object",
+        "1|it has 17,000,000 bytes, and the limit is 16,777,216",
+    ];
+    assert_eq!((causes, world.pages()), (expected.map(String::from).to_vec(), vec!["open".into()]));
+    Ok(())
+}
+
+/// Takes its time over payloads that begin with `a`, until it is opened.
+#[derive(Clone)]
+struct Slow {
+    open: watch::Sender<bool>,
+    began: Arc<AtomicUsize>,
+    then: Consumer,
+}
+
+#[recoup::async_trait]
+impl Handler for Slow {
+    async fn publish(&self, queue: Queue, events: &[Event]) -> Reply<Outcome> {
+        self.began.fetch_add(1, Ordering::Relaxed);
+        if events[0].payload[0] == b'a' {
+            self.open.subscribe().wait_for(|open| *open).await.unwrap();
+        }
+        self.then.publish(queue, events).await
+    }
+}
+
+async fn slow(world: &World) -> Result<(Slow, Project)> {
+    let slow = Slow { open: watch::Sender::new(false), began: Arc::default(), then: Consumer::default() };
+    let destination = Destination::handler(slow.clone()).timeout(Duration::from_secs(600));
+    Ok((slow, migrated(world).await?.destination("events", destination)))
+}
+
+async fn a_busy_key_leaves_room_for_others(world: World) -> Result<()> {
+    let (slow, project) = slow(&world).await?;
+    let busy: Vec<_> = (0..100).map(|n| format!("a{n}")).collect();
+    let inserts: String = busy.iter().map(|payload| insert("t", 'a', payload)).collect();
+    world.sql(&format!("begin; {inserts} {} commit", insert("t", 'z', "z"))).await;
+    with_engine(&project, async |engine| {
+        engine.start_dispatcher();
+        eventually(async || slow.then.of_key('z') == ["z"]).await;
+        slow.open.send_replace(true);
+        engine.drain(std::future::pending()).await
+    })
+    .await?;
+    assert_eq!(slow.then.of_key('a'), busy);
+    Ok(())
+}
+
+async fn a_batch_that_fails_opens_the_breaker(world: World) -> Result<()> {
+    let mut destination = Destination::file("blocked/events.jsonl").retry(RetryPolicy::every(Duration::ZERO, 1));
+    destination.limits.breaker.page_after = Duration::ZERO;
+    world.write("blocked", "");
+    let project = migrated(&world).await?.destination("events", destination);
+    world.sql(&('a'..='j').map(|key| insert("t", key, "1")).collect::<String>()).await;
+    with_engine(&project, async |engine| {
+        engine.start_dispatcher();
+        eventually(async || !world.pages().is_empty()).await;
+        Ok(())
+    })
+    .await?;
+    assert_eq!(world.field("pages.jsonl", "cause"), ["outage:events:events"]);
+    Ok(())
+}
+
+async fn a_stop_waits_for_acknowledgements_until_its_grace_ends(world: World) -> Result<()> {
+    let (slow, mut project) = slow(&world).await?;
+    world.sql(&[insert("t", 'a', "a0"), insert("t", 'a', "a1")].concat()).await;
+    for (began, grace, statuses) in [(1, 0, ["init", "init"]), (2, 600, ["send_success", "init"])] {
+        project.shutdown_grace = Duration::from_secs(grace);
+        with_engine(&project, async |engine| {
+            engine.start_dispatcher();
+            eventually(async || slow.began.load(Ordering::Relaxed) == began).await;
+            tokio::join!(biased; engine.stop_dispatcher(), async { slow.open.send_replace(grace > 0) });
+            Ok(())
+        })
+        .await?;
+        assert_eq!(world.sql("select status from recoup_outbox order by id").await, statuses);
+    }
+    assert_eq!(slow.then.of_key('a'), ["a0"]);
     Ok(())
 }

@@ -53,7 +53,7 @@ pub(super) async fn dispatch(session: &mut Session, args: Items) -> Result {
 
 impl Intent {
     /// The order, unless this is a dry run.
-    fn order(&self) -> Result<Option<Order>> {
+    pub(super) fn order(&self) -> Result<Option<Order>> {
         self.why.as_deref().filter(|_| !self.dry_run).map(order).transpose()
     }
 }

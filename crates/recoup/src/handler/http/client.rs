@@ -5,6 +5,7 @@ pub(super) mod task;
 use std::{path::Path, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
+use jiff::Timestamp;
 use percent_encoding::percent_decode_str;
 use reqwest::{Response, StatusCode, header::AUTHORIZATION};
 use tokio::time::timeout;
@@ -21,6 +22,7 @@ use super::{
     signing::Signer,
     transport::{Connector, Failure, Transport},
     vars::{self, Subject},
+    webhook::WebhookKeys,
 };
 use crate::{
     Error, LookupRules, Map, Result,
@@ -41,6 +43,7 @@ pub(crate) struct Client {
     lookup: Option<(Call<Finding>, LookupRules)>,
     credentials: Credentials,
     signer: Option<Signer>,
+    webhook_keys: WebhookKeys,
     prepare_within: Duration,
 }
 
@@ -78,9 +81,10 @@ impl Http {
         let lookup = lookup.transpose().under("lookup")?;
         let signer = self.signing.as_ref().map(|signing| Signer::open(signing, &mut secrets));
         let signer = signer.transpose().under("signing")?;
+        let webhook_keys = WebhookKeys::open(&self.webhook_secrets, &mut secrets).under("webhook_secret")?;
         let auth = self.effective_auth(&send.blueprint.address.start)?;
         let credentials = Credentials::open(auth.as_ref(), &connector, secrets).under("auth")?;
-        Ok(Client { send, lookup, credentials, signer, prepare_within: timeout.mul_f64(TO_PREPARE) })
+        Ok(Client { send, lookup, credentials, signer, webhook_keys, prepare_within: timeout.mul_f64(TO_PREPARE) })
     }
 
     /// Checks what only a destination for items needs.
@@ -226,6 +230,7 @@ impl Client {
         if let Some(signer) = &self.signer {
             signer.sign(&mut request, &vars).under("signing").map_err(malformed)?;
         }
+        self.webhook_keys.sign(&mut request, subject.idempotency_key, Timestamp::now()).map_err(malformed)?;
         let reply = call.transport.send(request).await?;
         if reply.status() == StatusCode::UNAUTHORIZED {
             self.credentials.rejected(&credential);

@@ -12,6 +12,7 @@ mod signing;
 mod tests;
 mod transport;
 mod vars;
+mod webhook;
 
 use std::fmt;
 
@@ -62,6 +63,8 @@ pub struct Http {
     pub auth: Option<Auth>,
     /// How requests are signed.
     pub signing: Option<Signing>,
+    /// Keys that sign each request by the Standard Webhooks scheme, as `whsec_` and base64.
+    pub webhook_secrets: Vec<Secret>,
     /// A private CA and a client certificate.
     pub tls: Tls,
     /// What replies mean.
@@ -150,6 +153,7 @@ impl Http {
             idempotency_header: Some("Idempotency-Key".to_owned()),
             auth: None,
             signing: None,
+            webhook_secrets: Vec::new(),
             tls: Tls::default(),
             outcomes: Outcomes::default(),
             lookup: None,

@@ -20,7 +20,6 @@ use crate::{Error, Map, Result, Scope, Secret, Template, Value, define::Under, h
 const OF_THE_CONNECTION: [&str; 8] =
     ["connection", "content-length", "expect", "host", "te", "trailer", "transfer-encoding", "upgrade"];
 const UNSAFE_IN_HEADERS: &AsciiSet = &CONTROLS.add(b'%');
-const LONGEST_EVENT_HEADERS: usize = 16 * 1024;
 
 /// One kind of request, with its templates parsed.
 pub(super) struct Blueprint {
@@ -59,11 +58,19 @@ impl Blueprint {
         let body = match (&self.body, self.format) {
             (Body::None, _) => None,
             (Body::Own, BodyFormat::Json) => Some(subject.body.to_owned()),
-            (Body::Own, format) => vars.get("body").map(|body| format.write(body)).transpose()?,
-            (Body::Template(body), format) => Some(format.write(&body.render(scope).under("body")?)?),
+            (Body::Own, format) => {
+                let body =
+                    vars.get("body").ok_or_else(|| Error::invalid("a binary payload cannot be sent as a form"))?;
+                Some(format.write(body)?.into_bytes())
+            }
+            (Body::Template(body), format) => Some(format.write(&body.render(scope).under("body")?)?.into_bytes()),
         };
         let headers = request.headers_mut();
-        headers.extend(body.as_ref().map(|_| (CONTENT_TYPE, self.format.content_type())));
+        let content_type = |body: &Vec<u8>| match str::from_utf8(body) {
+            Ok(_) => self.format.content_type(),
+            Err(_) => HeaderValue::from_static("application/octet-stream"),
+        };
+        headers.extend(body.as_ref().map(|body| (CONTENT_TYPE, content_type(body))));
         if let Some(event) = subject.event {
             add_event_headers(event, headers)?;
         } else if let Some(name) = &self.idempotency_header {
@@ -186,8 +193,11 @@ fn add_field(form: &mut Serializer<'_, String>, name: &str, value: &Value) {
 }
 
 fn add_event_headers(event: &Event, headers: &mut HeaderMap) -> Result<()> {
-    if let Some(own) = &event.headers {
-        add_own_headers(own, headers).map_err(|error| error.context("the event's `headers`"))?;
+    for (name, value) in event.own_headers()? {
+        // `%` stays, since the writer may have encoded the value already.
+        let value = header_value(&utf8_percent_encode(&value, &AsciiSet::EMPTY).to_string());
+        let place = |error: Error| error.context(format!("the event's `headers`: {name:?}"));
+        headers.insert(header_name(&name).map_err(place)?, value.map_err(place)?);
     }
     let ours =
         [("webhook-id", Some(&event.id)), ("recoup-topic", Some(&event.topic)), ("recoup-key", event.key.as_ref())];
@@ -196,26 +206,6 @@ fn add_event_headers(event: &Event, headers: &mut HeaderMap) -> Result<()> {
             Some(value) => headers.insert(name, header_value(&escape(value))?),
             None => headers.remove(name),
         };
-    }
-    Ok(())
-}
-
-fn add_own_headers(json: &str, headers: &mut HeaderMap) -> Result<()> {
-    if json.len() > LONGEST_EVENT_HEADERS {
-        return Err(Error::invalid(format!("longer than the limit of {LONGEST_EVENT_HEADERS} bytes")));
-    }
-    let Value::Map(own) = Value::from_json(json)? else { return Err(Error::invalid("must be a JSON object")) };
-    let parse = |name: &str, value: &Value| {
-        if matches!(value, Value::List(_) | Value::Map(_)) {
-            return Err(Error::invalid("must be text, a number or a bool"));
-        }
-        // `%` stays, since the writer may have encoded the value already.
-        let text = utf8_percent_encode(&value.to_string(), &AsciiSet::EMPTY).to_string();
-        Ok((header_name(name)?, header_value(&text)?))
-    };
-    for (name, value) in own.iter().filter(|(_, value)| !value.is_null()) {
-        let (name, value) = parse(name, value).map_err(|error| error.context(format!("{name:?}")))?;
-        headers.insert(name, value);
     }
     Ok(())
 }

@@ -106,8 +106,8 @@ impl Signer {
             ("timestamp_ms".into(), now.as_millisecond().into()),
             ("method".into(), request.method().as_str().into()),
             ("path".into(), request.url()[Position::BeforePath..].into()),
-            ("body".into(), (*String::from_utf8_lossy(body)).into()),
         ]);
+        parts.extend(str::from_utf8(body).ok().map(|body| ("body".into(), body.into())));
         let message = self.message.render_text(Scope::new(vars).with(&parts)).under("message")?;
         let tag = hmac::sign(&self.key, message.as_bytes());
         let signature = match self.encoding {

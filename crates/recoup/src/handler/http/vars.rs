@@ -14,13 +14,13 @@ pub(super) const OF_EVENTS: &[&str] = &["key", "idempotency_key", "body", "topic
 pub(super) struct Subject<'a> {
     pub key: Option<&'a str>,
     pub idempotency_key: &'a str,
-    pub body: &'a str,
+    pub body: &'a [u8],
     pub event: Option<&'a Event>,
 }
 
 impl<'a> From<Outgoing<'a>> for Subject<'a> {
     fn from(Outgoing { key, idempotency_key, body }: Outgoing<'a>) -> Self {
-        Self { key: Some(key), idempotency_key, body, event: None }
+        Self { key: Some(key), idempotency_key, body: body.as_bytes(), event: None }
     }
 }
 
@@ -31,9 +31,10 @@ impl<'a> From<&'a Event> for Subject<'a> {
 }
 
 impl Subject<'_> {
-    /// The body is parsed only if it is wanted. A payload that is not JSON is text.
+    /// The body is parsed only if it is wanted. A payload that is not JSON is text, and a binary one is undefined.
     pub(super) fn vars(self, with_body: bool) -> Map {
-        let body = with_body.then(|| ("body", Value::from_json(self.body).unwrap_or_else(|_| self.body.into())));
+        let text = with_body.then(|| str::from_utf8(self.body).ok()).flatten();
+        let body = text.map(|text| ("body", Value::from_json(text).unwrap_or_else(|_| text.into())));
         let topic = self.event.map(|event| ("topic", event.topic.as_str().into()));
         let keys = [("key", self.key.into()), ("idempotency_key", self.idempotency_key.into())];
         keys.into_iter().chain(body).chain(topic).map(|(name, value)| (Text::const_new(name), value)).collect()

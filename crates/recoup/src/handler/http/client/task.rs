@@ -131,7 +131,7 @@ impl Caller {
         let (task, client) = (&held.context, &self.client);
         let key = format!("{}/{}", task.run_id(), task.task());
         let idempotency_key = idempotency_key(&held.generation.to_string(), &key);
-        let subject = Subject { key: Some(&key), idempotency_key: &idempotency_key, body: "", event: None };
+        let subject = Subject { key: Some(&key), idempotency_key: &idempotency_key, body: b"", event: None };
         let mut vars = Map::clone(&task.vars);
         vars.extend(subject.vars(false));
         let Exchange { reply, mut vars, credential } = match client.request_with(&client.send, subject, vars).await {

@@ -5,15 +5,12 @@ use crate::handler::{Event, Queue};
 
 fn event(headers: Option<&str>) -> [Event; 1] {
     [Event {
-        is_utf8: true,
         row: 1,
         id: "e-1".to_owned(),
         topic: "payout.sent".to_owned(),
         key: Some("가 1".to_owned()),
-        payload: r#"{"id": 42}"#.to_owned(),
+        payload: r#"{"id": 42}"#.into(),
         headers: headers.map(str::to_owned),
-        failures: 0,
-        blocking: false,
     }]
 }
 
@@ -65,4 +62,22 @@ async fn an_event_with_malformed_headers_is_refused_unsent() {
         assert_reply(&client.publish(Queue::Outbox, &event(Some(headers))).await, Outcome::Refused, words);
     }
     assert!(server.seen().is_empty());
+}
+
+#[tokio::test]
+async fn a_webhook_is_signed_with_each_key() {
+    use aws_lc_rs::hmac;
+    use base64::{Engine, prelude::BASE64_STANDARD};
+
+    let (server, keys) = (Server::always(created()).await, [[1; 24], [2; 24]]);
+    let webhook_secrets = keys.map(|key| format!("whsec_{}", BASE64_STANDARD.encode(key)).into()).to_vec();
+    let client = open(&Http { webhook_secrets, ..Http::new(&*server.url) });
+    client.publish(Queue::Outbox, &event(Some(r#"{"webhook-signature":"forged"}"#))).await;
+    let Seen { headers, body, .. } = server.last();
+    let signed = format!("e-1.{}.{body}", headers["webhook-timestamp"]);
+    let expected = keys.map(|key| hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &key), signed.as_bytes()));
+    assert_eq!(
+        headers["webhook-signature"],
+        expected.map(|tag| format!("v1,{}", BASE64_STANDARD.encode(tag))).join(" ")
+    );
 }

@@ -1,0 +1,142 @@
+//! `recoup events`, and its commands.
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use recoup::{EventFilter, EventRecord, EventStatus, counted, operate::EventCommand};
+use serde::Serialize;
+use serde_json::json;
+
+use super::orders::suggest_relay;
+use crate::{
+    args::events::{Command, Events, Filter, List, Selection},
+    exit::{Exit, Failure, Result},
+    output::{Cell, Listed, Listing, PAGE, Table, Tone, words},
+    session::Session,
+};
+
+pub(super) async fn dispatch(session: &mut Session, args: Events) -> Result {
+    match args.command {
+        None => list(session, args.list).await,
+        Some(_) if args.list != List::default() => {
+            Err(Failure::usage("put the filter after the command, as in `recoup events retry --key 42`"))
+        }
+        Some(Command::List(args)) => list(session, args).await,
+        Some(Command::Show { id }) => show(session, id).await,
+        Some(Command::Retry(selection)) => decide(session, selection, EventCommand::Retry).await,
+        Some(Command::Discard(selection)) => decide(session, selection, EventCommand::Discard).await,
+        Some(Command::Replay { selection, new_ids }) => {
+            decide(session, selection, EventCommand::Replay { new_ids }).await
+        }
+    }
+}
+
+async fn list(session: &mut Session, args: List) -> Result {
+    let engine = session.read_if_any().await?;
+    let (mut filter, mut left) = (EventFilter::from(args.filter), args.limit.unwrap_or(usize::MAX));
+    let (mut listing, mut any_critical) = (Listing::new(&mut session.out), false);
+    while let Some(engine) = engine.as_ref().filter(|_| left > 0) {
+        filter.limit = Some(left.min(PAGE));
+        let page = engine.events(&filter).await?;
+        any_critical |= page.iter().any(|event| event.status == EventStatus::Critical);
+        let goes_on = listing.page(&page) && page.len() == PAGE;
+        (left, filter.after) = (if goes_on { left - PAGE } else { 0 }, page.last().map(|event| event.id));
+    }
+    listing.end();
+    if any_critical {
+        session.suggest("Once the cause is mended:", "events retry --why REASON");
+    }
+    Ok(Exit::Success)
+}
+
+#[derive(Serialize)]
+struct Shown<'a> {
+    #[serde(flatten)]
+    record: &'a EventRecord,
+    headers: Option<&'a str>,
+    payload: Option<&'a str>,
+    payload_base64: Option<&'a str>,
+}
+
+async fn show(session: &mut Session, id: i64) -> Result {
+    let (record, event) = session.read().await?.event(id).await?;
+    let (headers, payload) = (event.headers.as_deref(), event.text());
+    let encoded = payload.is_none().then(|| BASE64_STANDARD.encode(&event.payload));
+    if session.out.is_json() {
+        session.out.json(&Shown { record: &record, headers, payload, payload_base64: encoded.as_deref() });
+    }
+    let [written, sent, next] =
+        [Some(record.created_at), record.sent_at, record.next_attempt].map(|at| at.map(words::time));
+    let mut facts = Table::default();
+    facts.row(["event".to_owned(), id.to_string()]);
+    facts.row(["state".into(), status(record.status)]);
+    let known = [
+        ("last error", record.last_error.as_deref()),
+        ("attempts", Some(&record.attempts.to_string())),
+        ("next attempt", next.as_deref()),
+        ("event id", Some(&record.event_id)),
+        ("topic", Some(&record.topic)),
+        ("key", record.key.as_deref()),
+        ("run", record.run.as_deref()),
+        ("written", written.as_deref()),
+        ("sent", sent.as_deref()),
+        ("headers", headers),
+        ("payload", payload),
+        ("payload in base64", encoded.as_deref()),
+    ];
+    known.into_iter().filter_map(|(name, value)| Some([name, value?])).for_each(|row| facts.row(row));
+    facts.print(&mut session.out);
+    if record.status == EventStatus::Critical {
+        session.out.line("");
+        session.suggest("Once the cause is mended:", &format!("events retry {id} --why REASON"));
+        session.suggest("To give it up, and let its key go on:", &format!("events discard {id} --why REASON"));
+    }
+    Ok(Exit::Success)
+}
+
+async fn decide(session: &mut Session, selection: Selection, command: EventCommand) -> Result {
+    let filter = EventFilter { ids: selection.ids, ..selection.filter.into() };
+    if filter == EventFilter::default() && command != EventCommand::Retry {
+        return Err(Failure::usage("say which events: give their ids, or a filter such as --topic, --key or --since"));
+    }
+    let (order, engine) = (selection.intent.order()?, session.open(session.project()?).await?);
+    let (done, takes) = match command {
+        EventCommand::Retry => ("tried again", "failing and critical events"),
+        EventCommand::Discard => ("left unsent", "failing and critical events, and others with `--state init`"),
+        EventCommand::Replay { .. } => ("sent again", "sent events, and others with `--state discarded`"),
+    };
+    let count = engine.operate_events(&filter, command, order.as_ref()).await?;
+    let mut text = format!("{} {} be {done}.", counted(count, "event"), if order.is_some() { "will" } else { "would" });
+    let missed = count < filter.ids.len() as u64;
+    if count == 0 || missed {
+        text += &format!(" This command takes {takes}.");
+    }
+    session.out.either(&json!({ "dry_run": order.is_none(), "changed": count }), &text);
+    if order.is_some() && count > 0 {
+        suggest_relay(session);
+    }
+    Ok(if missed { Exit::Failed } else { Exit::Success })
+}
+
+impl From<Filter> for EventFilter {
+    fn from(Filter { state, topic, key, event_id, since, until }: Filter) -> Self {
+        Self { statuses: state, topic, key, event_id, since, until, ..Self::default() }
+    }
+}
+
+fn status(status: EventStatus) -> Cell {
+    Cell::from(status.as_str()).toned(match status {
+        EventStatus::Sent => Tone::Good,
+        EventStatus::Critical => Tone::Bad,
+        _ => Tone::Notable,
+    })
+}
+
+impl Listed for EventRecord {
+    const PLURAL: &str = "events";
+    const HEADING: &[&str] = &["id", "state", "written", "topic", "key", "last error"];
+
+    fn cells(&self) -> Vec<Cell> {
+        let [key, error] = [&self.key, &self.last_error].map(|text| Cell::from(text.as_deref().unwrap_or_default()));
+        let (id, written) = (Cell::from(self.id.to_string()).right(), words::time(self.created_at).into());
+        vec![id, status(self.status), written, Cell::from(&self.topic), key, error.shortened()]
+    }
+}

@@ -1,0 +1,195 @@
+//! The relay to Kafka, against librdkafka's mock cluster.
+
+use std::time::Duration;
+
+use rdkafka::{
+    ClientConfig, Message, Offset, TopicPartitionList,
+    consumer::{BaseConsumer, Consumer},
+    message::{Headers, OwnedMessage},
+    mocking::MockCluster,
+    producer::DefaultProducerContext,
+    types::{RDKafkaApiKey::Produce, RDKafkaRespErr as Fault},
+};
+use rustix::process::Signal;
+
+use crate::{
+    outbox::{Arrivals, first_arrivals, route_to, ten_stops},
+    support::{World, on_both, until},
+};
+
+on_both!(
+    ten_kills_lose_and_reorder_nothing,
+    nothing_is_marked_sent_while_the_broker_is_down,
+    a_rejected_event_holds_back_its_key_alone,
+);
+
+const PARTITIONS: i32 = 4;
+const TOO_LARGE: Fault = Fault::RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE;
+
+/// Two brokers with the topic `orders`, and a consumer of it.
+struct Cluster {
+    consumer: BaseConsumer,
+    read: Vec<OwnedMessage>,
+    mock: MockCluster<'static, DefaultProducerContext>,
+}
+
+impl Cluster {
+    fn start(world: &World, kafka: &str) -> Self {
+        let (mock, mut all) = (MockCluster::new(2).unwrap(), TopicPartitionList::new());
+        mock.create_topic("orders", PARTITIONS, 2).unwrap();
+        let brokers = mock.bootstrap_servers();
+        route_to(
+            world,
+            &format!("kafka: {{ brokers: '{brokers}', {kafka} }}, timeout: 6s, retry: {{ max: 50, delay: 20ms }}"),
+        );
+        let mut config = ClientConfig::new();
+        config.set("bootstrap.servers", brokers).set("group.id", "test").set("enable.auto.commit", "false");
+        let consumer: BaseConsumer = config.set("fetch.wait.max.ms", "10").create().unwrap();
+        (0..PARTITIONS).for_each(|partition| all.add_partition_offset("orders", partition, Offset::Beginning).unwrap());
+        consumer.assign(&all).unwrap();
+        Self { consumer, read: Vec::new(), mock }
+    }
+
+    /// Reads what has come, and gives how much has in all.
+    fn poll(&mut self) -> usize {
+        while let Some(next) = self.consumer.poll(Duration::ZERO) {
+            self.read.extend(next.ok().map(|message| message.detach()));
+        }
+        self.read.len()
+    }
+
+    /// Reads to the end of every partition.
+    fn arrivals(&mut self) -> Arrivals {
+        let end = |partition| self.consumer.fetch_watermarks("orders", partition, Duration::from_secs(60)).unwrap().1;
+        let total = (0..PARTITIONS).map(end).sum::<i64>() as usize;
+        until("all is read", || self.poll() >= total);
+        let text = |bytes: Option<&[u8]>| String::from_utf8_lossy(bytes.unwrap()).into_owned();
+        self.read.iter().map(|message| (text(message.key()), text(message.payload()))).collect()
+    }
+
+    fn payloads(&mut self) -> Vec<String> {
+        first_arrivals(&self.arrivals()).into_values().flatten().collect()
+    }
+}
+
+fn insert(world: &World, rows: &str) {
+    world.execute(&format!("insert into recoup_outbox (topic, partition_key, payload) values {rows}"));
+}
+
+fn statuses(world: &World) -> Vec<String> {
+    world.rows("select id, status from recoup_outbox", "id").into_iter().map(|mut row| row.remove(1)).collect()
+}
+
+fn ten_kills_lose_and_reorder_nothing(world: World) {
+    let (mut cluster, mut next_fault) = (Cluster::start(&world, "compression: lz4"), 0);
+    let mut faults = [
+        Fault::RD_KAFKA_RESP_ERR_NOT_LEADER_FOR_PARTITION,
+        Fault::RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED,
+        Fault::RD_KAFKA_RESP_ERR__TRANSPORT,
+        Fault::RD_KAFKA_RESP_ERR_NOT_ENOUGH_REPLICAS,
+        Fault::RD_KAFKA_RESP_ERR_REQUEST_TIMED_OUT,
+    ]
+    .into_iter();
+    let committed = ten_stops(&world, Signal::KILL, || {
+        if cluster.poll() >= next_fault {
+            next_fault = cluster.poll() + 40;
+            cluster.mock.request_errors(Produce, faults.next().as_slice());
+        }
+        cluster.poll()
+    });
+    assert_eq!(first_arrivals(&cluster.arrivals()), committed);
+}
+
+fn nothing_is_marked_sent_while_the_broker_is_down(world: World) {
+    let mut cluster = Cluster::start(&world, "compression: gzip");
+    (1..=2).for_each(|broker| cluster.mock.broker_down(broker).unwrap());
+    insert(&world, "('orders', 'a', '1'), ('orders', 'a', '2')");
+    let relay = world.spawn("relay --drain");
+    until("an attempt is recorded", || statuses(&world) != ["init", "init"]);
+    assert_eq!(statuses(&world), ["send_fail", "init"]);
+    world.exits(0, "events show 1").prints("Kafka: MessageTimedOut");
+    (1..=2).for_each(|broker| cluster.mock.broker_up(broker).unwrap());
+    relay.exits(0);
+    assert_eq!(cluster.payloads(), ["1", "2"]);
+}
+
+fn a_rejected_event_holds_back_its_key_alone(world: World) {
+    let mut cluster = Cluster::start(&world, "settings: { message.max.bytes: 2000 }");
+    insert(&world, "('orders', 'a', 'a1'), ('orders', 'a', 'a2'), ('orders', 'a', 'a3')");
+    cluster.mock.request_errors(Produce, &[TOO_LARGE; 2]);
+    world.exits(3, "relay --drain").prints("MessageSizeTooLarge");
+
+    // This one is refused once, as for a neighbour's fault. The producer itself refuses the next two keys.
+    cluster.mock.request_errors(Produce, &[TOO_LARGE]);
+    insert(&world, "('orders', 'b', 'b1'), ('orders', 'b', 'b2'), ('no topic', 'c', 'c1')");
+    insert(&world, &format!("('orders', 'd', '{}'), ('orders', 'd', 'd2')", "x".repeat(3000)));
+    world.exits(3, "relay --drain");
+    assert_eq!(cluster.payloads(), ["b1", "b2"]);
+    assert_eq!(statuses(&world).join(" "), "critical init init send_success send_success critical critical init");
+
+    world.exits(0, "events retry --key a --why mended");
+    world.exits(3, "relay --drain");
+    assert_eq!(cluster.payloads(), ["a1", "a2", "a3", "b1", "b2"]);
+}
+
+#[test]
+fn a_record_has_its_bytes_its_headers_and_the_partition_that_java_gives() {
+    let world = World::sqlite();
+    let mut cluster = Cluster::start(&world, "compression: zstd, cloudevents: { source: /shop }");
+    // The hashes are those in Kafka's own test of murmur2.
+    let keys = [
+        ("21", -973_932_308),
+        ("foobar", -790_332_482),
+        ("a-little-bit-long-string", -985_981_536),
+        ("abc", 479_470_107),
+    ];
+    for (key, _) in keys {
+        world.execute(&format!(
+            r#"insert into recoup_outbox (event_id, topic, partition_key, payload_bytes, headers)
+            values ('e', 'orders', '{key}', x'00ff0a', '{{"trace": "é", "id": "forged"}}')"#
+        ));
+    }
+    world.exits(0, "relay --drain");
+    assert_eq!(cluster.arrivals().len(), keys.len());
+    for (key, hash) in keys {
+        let record = cluster.read.iter().find(|record| record.key() == Some(key.as_bytes())).unwrap();
+        assert_eq!((record.partition(), record.payload()), ((hash & i32::MAX) % PARTITIONS, Some(&[0, 255, 10][..])));
+        let headers = record.headers().unwrap().iter();
+        let headers: Vec<_> =
+            headers.map(|it| format!("{}={}", it.key, str::from_utf8(it.value.unwrap()).unwrap())).collect();
+        let expected =
+            format!("trace=é id=e ce_specversion=1.0 ce_id=e ce_source=/shop ce_type=orders ce_partitionkey={key}");
+        assert_eq!(headers.join(" "), expected);
+    }
+}
+
+#[test]
+fn a_mistake_in_the_settings_is_named_without_its_secret() {
+    let world = World::sqlite();
+    for (settings, words) in [
+        ("settings: { acks: 0 }", "Recoup sets this itself"),
+        ("settings: { topic.request.required.acks: 0 }", "Recoup sets this itself"),
+        ("settings: { lingr.ms: 1 }", "No such configuration property"),
+        ("tls: { ca: missing.pem }", "cannot read"),
+        ("sasl: { mechanism: scram-sha-265, username: a, password: HUSH }", "did you mean `SCRAM-SHA-256`"),
+    ] {
+        world.write(
+            "recoup.yaml",
+            format!("destinations: {{ k: {{ kafka: {{ brokers: '127.0.0.1:1', {settings} }} }} }}"),
+        );
+        assert!(!world.exits(2, "check").says(words).stderr.contains("HUSH"), "{settings}");
+    }
+}
+
+/// The mock speaks neither, so this shows only that the build has both, and that nothing goes out in the clear.
+#[test]
+fn tls_and_scram_are_built_in_and_never_fall_back() {
+    let world = World::sqlite();
+    let mut cluster =
+        Cluster::start(&world, "tls: true, sasl: { mechanism: SCRAM-SHA-512, username: a, password: HUSH }");
+    insert(&world, "('orders', 'a', '1')");
+    let _relay = world.spawn("relay");
+    until("an attempt is recorded", || statuses(&world) == ["send_fail"]);
+    assert!(!world.exits(0, "events show 1").prints("sasl_ssl://127.0.0.1").stdout.contains("HUSH"));
+    assert_eq!(cluster.arrivals(), []);
+}

@@ -1,0 +1,168 @@
+//! Relays events and alerts: at least once, in order within a key, and marked only after the receiver acknowledges.
+
+mod choose;
+mod send;
+
+use std::{collections::HashSet, sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use choose::Chooser;
+use jiff::Timestamp;
+use recoup_core::{
+    breaker::Call,
+    delivery::{Delivery, Moment, Rules, State},
+};
+use recoup_store::{EventFailure, Lease, Queue, Topics, transact};
+use send::{Claimed, Done};
+use tokio::sync::watch;
+
+use super::lane::{Health, Job, Room, Work};
+use crate::{
+    Result, counted,
+    define::Outlet,
+    engine::{Shared, Signal, read},
+    handler::{Outcome, Reply},
+    incident::About,
+};
+
+pub(super) struct Events {
+    shared: Arc<Shared>,
+    outlet: Arc<Outlet>,
+    rules: Rules,
+    queue: Queue,
+    topics: Topics,
+    chooser: Chooser,
+    /// Whether this process has added events since the last claim.
+    woken: watch::Receiver<()>,
+}
+
+impl Events {
+    pub(super) fn new(shared: &Arc<Shared>, outlet: &Arc<Outlet>, queue: Queue, topics: Topics) -> Self {
+        let rules = Rules { repeatable: true, lookup: None, ..outlet.rules.clone() };
+        let (chooser, woken) = (Chooser::new(outlet.handler.batch_size()), shared.new_events.subscribe());
+        Self { shared: Arc::clone(shared), outlet: Arc::clone(outlet), rules, queue, topics, chooser, woken }
+    }
+
+    fn failure<'a>(&self, claimed: &Claimed, reply: &'a Reply<Outcome>, at: Moment) -> EventFailure<'a> {
+        let mut delivery = Delivery::default();
+        delivery.failures = claimed.due.failures.unwrap_or(0);
+        let outcome = if reply.verdict == Outcome::Accepted { Outcome::Unknown } else { reply.verdict };
+        delivery.sent(&self.rules, outcome, at);
+        let (row, critical) = (claimed.due.row, delivery.state == State::Critical);
+        EventFailure { row, critical, failures: delivery.failures, due: delivery.due, error: &reply.note }
+    }
+
+    /// Of each key, what was acknowledged before the first failure is sent. The rest waits behind that failure.
+    async fn record(&mut self, lease: &Lease, done: &[(Done, Moment)]) -> Result<()> {
+        let (mut sent, mut failed, mut stopped, mut freed) = (Vec::new(), Vec::new(), HashSet::new(), HashSet::new());
+        for (done, at) in done {
+            for (claimed, reply) in &done.events {
+                let (key, is_followed) = (claimed.due.key.as_deref(), self.chooser.came_back(&claimed.due));
+                if key.is_some_and(|key| stopped.contains(key)) {
+                    continue;
+                }
+                if reply.as_ref().is_some_and(|reply| reply.verdict == Outcome::Delivered) {
+                    sent.push(claimed.due.row);
+                    freed.extend(key.filter(|_| is_followed));
+                } else {
+                    stopped.extend(key);
+                    failed.extend(reply.as_ref().map(|reply| (claimed, self.failure(claimed, reply, *at))));
+                }
+            }
+        }
+        if sent.is_empty() && failed.is_empty() {
+            return Ok(());
+        }
+        let (freed, failures): (Vec<_>, Vec<_>) = (freed.into_iter().collect(), failed.iter().map(|it| it.1).collect());
+        let each = self.outlet.handler.batch_size().div_ceil(freed.len().max(1)).max(1);
+        let paged = transact!(lease.step(), |tx| {
+            tx.mark_sent(self.queue, &sent).await?;
+            let changed = tx.mark_failed(self.queue, &failures).await?;
+            tx.release_events(self.queue, &freed, each).await?;
+            // An alert that cannot be delivered has nobody to page.
+            let pages = |it: &EventFailure| it.critical && changed.contains(&it.row) && self.queue == Queue::Outbox;
+            let critical: Vec<_> = failed.iter().filter(|(_, failure)| pages(failure)).collect();
+            let Some((first, failure)) = critical.first() else { return Ok(false) };
+            let summary = format!(
+                "Events need a person, and hold back later events of their keys ({}; more may follow). Event {} of \
+                 topic `{}`: {}. See `recoup events --state critical`, mend the cause, then run `recoup events retry`.",
+                counted(critical.len() as u64, "event"),
+                failure.row,
+                first.topic,
+                failure.error
+            );
+            self.shared.raise(tx, About::Events, &summary, critical.len()).await.map(|()| true)
+        })?;
+        if paged {
+            self.shared.new_events.send_replace(());
+        }
+        Ok(())
+    }
+
+    /// Claiming only reads. A process that was replaced can therefore repeat events, but not reorder or mark them.
+    async fn claim(&mut self, lease: &Lease, room: Room) -> Result<Vec<Job<Done>>> {
+        self.woken.mark_unchanged();
+        let (shared, queue, window) = (&self.shared, self.queue, self.chooser.window(room));
+        let (choice, loaded) = read!(shared, |tx| {
+            let due = tx.due_events(queue, &self.topics, &self.outlet.name, window, shared.clock.now()).await?;
+            let choice = self.chooser.choose(due, room);
+            let fits = choice.chosen.iter().filter(|due| due.size <= send::LARGEST_EVENT);
+            let loaded = tx.load_events(queue, &fits.map(|due| due.row).collect::<Vec<_>>()).await?;
+            Ok((choice, loaded))
+        })?;
+        if !choice.holds.is_empty() {
+            transact!(lease.step(), |tx| tx.hold_events(queue, &choice.holds).await)?;
+            // What was behind them may be in sight now.
+            shared.new_events.send_replace(());
+        }
+        self.chooser.went_out(&choice);
+        let requests = send::requests(choice.chosen, loaded, self.outlet.handler.batch_size());
+        Ok(requests.into_iter().map(|request| request.start(shared, &self.outlet, queue)).collect())
+    }
+}
+
+#[async_trait]
+impl Work for Events {
+    type Done = Done;
+
+    const POLL: Duration = Duration::from_millis(50);
+    const CLAIMS_BY_READING: bool = true;
+
+    fn signal(shared: &Shared) -> &Signal {
+        &shared.new_events
+    }
+
+    fn name(&self) -> String {
+        format!("{}:{}", if self.queue == Queue::Outbox { "events" } else { "alerts" }, self.outlet.name)
+    }
+
+    async fn next_due(&mut self, _owner: bool) -> Result<Option<Timestamp>> {
+        read!(self.shared, |tx| {
+            let due = tx.next_event_due(self.queue, &self.topics).await?;
+            let held = due.is_some() && tx.destination_orders(&self.outlet.name).await?.paused;
+            Ok(if held { Some(Timestamp::MAX) } else { due })
+        })
+    }
+
+    /// An event that was out is still unmarked, so it simply goes again.
+    async fn recover(&mut self, _lease: &Lease) -> Result<()> {
+        self.chooser = Chooser::new(self.outlet.handler.batch_size());
+        Ok(())
+    }
+
+    async fn exchange(&mut self, lease: &Lease, done: Vec<(Done, Moment)>, room: Room) -> Result<Vec<Job<Done>>> {
+        self.record(lease, &done).await?;
+        // A trickle that nobody announces is left to the poll, so that it shares its commits.
+        let rests = !done.is_empty() && self.chooser.has_caught_up() && !self.woken.has_changed().unwrap_or(false);
+        let unfinished = done.iter().any(|(done, _)| done.events.iter().any(|(_, reply)| reply.is_none()));
+        if (rests && !unfinished) || self.chooser.window(room) == 0 {
+            return Ok(Vec::new());
+        }
+        self.claim(lease, room).await
+    }
+
+    fn health(done: &Done) -> Option<Health<'_>> {
+        let (key, others) = done.tried.split_first()?;
+        Some(Health { call: Call::Send, key: *key, others, error: done.outage.as_deref() })
+    }
+}
