@@ -82,7 +82,7 @@ fn copy(site: &Site) -> Result<f64> {
 fn insert(site: &Site, rows: u64) -> Result<f64> {
     let rows: Vec<_> = (0..rows).map(|n| row(n, false)).collect();
     let connection = site.sqlite()?;
-    connection.execute_batch("pragma journal_mode = wal; pragma synchronous = full; pragma cache_size = -24000")?;
+    connection.execute_batch("pragma journal_mode = wal; pragma synchronous = full; pragma cache_size = -22000")?;
     let began = Instant::now();
     connection.execute_batch("begin")?;
     let mut insert = connection.prepare("insert into payment values (?, ?, ?, ?, ?, ?)")?;

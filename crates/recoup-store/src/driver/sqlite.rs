@@ -83,12 +83,14 @@ impl Pool {
             .filename(path)
             .synchronous(SqliteSynchronous::Full)
             .pragma("fullfsync", "on")
-            .statement_cache_capacity(256)
+            .statement_cache_capacity(128)
             .row_buffer_size(1024)
             .disable_statement_logging();
         let writing = (options.clone().create_if_missing(true).journal_mode(SqliteJournalMode::Wal))
-            .pragma("cache_size", "-24000")
+            .pragma("cache_size", "-22000")
             .pragma("journal_size_limit", "67108864");
+        // Every commit empties a reader's cache, so a large one would only take memory.
+        let reading = options.pragma("query_only", "on").pragma("cache_size", "-256");
         let pool = |connections| {
             // A long `sql` task may hold the writer for as long as it likes.
             let patience = Duration::from_secs(365 * 86_400);
@@ -109,11 +111,7 @@ impl Pool {
             }
             tokio::time::sleep(Duration::from_millis(20)).await;
         };
-        Ok(Self {
-            writer,
-            writer_aborted,
-            readers: pool(readers).connect_lazy_with(options.pragma("query_only", "on")),
-        })
+        Ok(Self { writer, writer_aborted, readers: pool(readers).connect_lazy_with(reading) })
     }
 
     pub(super) async fn reader(&self) -> Result<Connection> {
