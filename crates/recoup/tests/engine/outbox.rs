@@ -170,10 +170,11 @@ async fn a_faulty_event_is_critical_and_nothing_of_its_key_overtakes_it(world: W
         if postgres { ("repeat('x', 17000000)", r"'\x00ff'") } else { ("hex(zeroblob(8500000))", "x'00ff'") };
     let faulty = format!(
         "insert into recoup_outbox (topic, partition_key, payload, headers)
-            values ('lost', 'a', '0', null), ('t', 'b', '0', '[]'), ('t', 'c', {huge}, null);
+            values ('lost', 'a', '0', null), ('t', 'b', '0', '[]'), ('t', 'a', '1', null), ('t', 'b', '1', null),
+                ('t', 'c', {huge}, null), ('t', 'c', '1', null);
         insert into recoup_outbox (topic, payload_bytes) values ('t', {bytes});"
     );
-    world.sql(&(faulty + &['a', 'b', 'c'].map(|key| insert("t", key, "1")).concat())).await;
+    world.sql(&faulty).await;
     assert_eq!(drain(&project).await?.events.critical, 6);
     assert_eq!(world.field("events.jsonl", "payload_base64"), ["AP8="]);
     let causes =
@@ -187,7 +188,7 @@ async fn a_faulty_event_is_critical_and_nothing_of_its_key_overtakes_it(world: W
     Ok(())
 }
 
-/// Takes its time over payloads that begin with `a`, until it is opened.
+/// Keeps the payload `a0` until it is opened, and a little longer.
 #[derive(Clone)]
 struct Slow {
     open: watch::Sender<bool>,
@@ -199,8 +200,9 @@ struct Slow {
 impl Handler for Slow {
     async fn publish(&self, queue: Queue, events: &[Event]) -> Reply<Outcome> {
         self.began.fetch_add(1, Ordering::Relaxed);
-        if events[0].payload[0] == b'a' {
+        if events[0].payload == b"a0" {
             self.open.subscribe().wait_for(|open| *open).await.unwrap();
+            tokio::time::sleep(Duration::from_millis(100)).await;
         }
         self.then.publish(queue, events).await
     }
