@@ -46,7 +46,9 @@ fn ensure_sent(site: &Site, rows: u64) -> Result {
 
 /// Counts the events that come in order within their key.
 #[derive(Clone, Default)]
-struct InOrder(Arc<Mutex<(u64, HashMap<Option<String>, i64>)>>);
+struct InOrder(Arc<Mutex<(u64, LastRows)>>);
+
+type LastRows = HashMap<Option<String>, i64>;
 
 #[recoup::async_trait]
 impl Handler for InOrder {
