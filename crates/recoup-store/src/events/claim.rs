@@ -59,16 +59,22 @@ impl Tx {
         let columns = format!("id, partition_key, size, cast(case when {routed} then 1 else 0 end as bigint)");
         // Ordering by both columns leaves the planner no index but the right one.
         let first_waiting = format!(
-            "select case when w.partition_key = e.partition_key then w.id end from {table}_open w
-                where {WAITING} and w.partition_key >= e.partition_key order by w.partition_key, w.id limit 1"
+            "select w.id from {table}_open w where {WAITING}
+                and w.partition_key between e.partition_key and e.partition_key order by w.partition_key, w.id limit 1"
         );
-        let any_waiting = format!("select 1 from {table}_open where {WAITING} order by partition_key, id limit 1");
+        // Usually few keys wait, or none, and the least and the greatest of them spare most events the lookup.
+        let [least, greatest] = ["asc", "desc"].map(|way| {
+            format!(
+                "select partition_key from {table}_open where {WAITING} and partition_key is not null
+                order by partition_key {way}, id {way} limit 1"
+            )
+        });
         let sql = format!(
             "{with} select * from (select {columns}, failures, cast(null as bigint) from {table}_open
                 where {RETRYING} and due_at <= {now} and {ours} order by due_at, id limit {limit}) retries
             union all
             select * from (select {columns}, cast(null as bigint) as failures,
-                    case when ({any_waiting}) = 1 then ({first_waiting}) end
+                    case when partition_key between ({least}) and ({greatest}) then ({first_waiting}) end
                 from {table}_open e where {ready} order by id limit {limit}) new"
         );
         self.query(&sql, &filter.args).await?.iter().map(read_due).collect()
