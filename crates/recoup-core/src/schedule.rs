@@ -3,7 +3,11 @@
 use std::{fmt, iter, str::FromStr};
 
 use croner::parser::{CronParser, Year};
-use jiff::{SignedDuration, Timestamp, ToSpan, civil::DateTime, tz::TimeZone};
+use jiff::{
+    SignedDuration, Timestamp, ToSpan,
+    civil::{Date, DateTime},
+    tz::TimeZone,
+};
 
 use crate::{Error, Result};
 
@@ -122,6 +126,15 @@ impl Cron {
         self.after(zone, Timestamp::from_second(early).ok()?)
     }
 
+    /// Whether it names one time of day, and so fires at most once a day.
+    pub fn is_at_most_daily(&self) -> bool {
+        let pattern = &self.pattern.pattern;
+        let is_one = |matches: &dyn Fn(u32) -> bool| (0..60).filter(|value| matches(*value)).count() == 1;
+        is_one(&|hour| pattern.hour_match(hour).unwrap_or(false))
+            && is_one(&|minute| pattern.minute_match(minute).unwrap_or(false))
+            && is_one(&|second| pattern.second_match(second).unwrap_or(false))
+    }
+
     /// The fires from `start` on, itself included.
     pub fn from(&self, zone: &TimeZone, start: Timestamp) -> impl Iterator<Item = Timestamp> {
         let first = start.checked_sub(INSTANT).ok().and_then(|time| self.after(zone, time));
@@ -172,6 +185,28 @@ impl Schedule {
         }
         let latest = missed.pop_if(|fire| unpaused.is_none_or(|unpaused| *fire >= unpaused));
         Due { fires: Vec::from_iter(latest), missed }
+    }
+
+    /// Takes the place of another schedule at `now`. Gives the time up to which it counts as dealt with, and its fires
+    /// that are missed.
+    ///
+    /// `owed` is the other's first fire that nobody dealt with, and `last_run` the latest logical time up to today's end.
+    pub fn take_over(
+        &self,
+        zone: &TimeZone,
+        owed: Option<Timestamp>,
+        last_run: Option<Timestamp>,
+        now: Timestamp,
+    ) -> (Timestamp, Vec<Timestamp>) {
+        // A daily schedule goes by whole days, so that moving its hour neither repeats a day nor drops one unseen.
+        let day = |time| self.cron.is_at_most_daily().then(|| zone.to_datetime(time).date());
+        let midnight = |day: Date| zone.to_timestamp(day.into()).ok();
+        let done = last_run.and_then(|time| midnight(day(time)?.tomorrow().ok()?)?.checked_sub(INSTANT).ok());
+        let done = done.unwrap_or(Timestamp::MIN);
+        let owed = owed.map(|fire| day(fire).and_then(midnight).unwrap_or(fire));
+        let seen = owed.and_then(|owed| owed.checked_sub(INSTANT).ok()).unwrap_or(now).max(done);
+        let missed = Self { catchup: false, ..self.clone() }.due(zone, seen, Some(Timestamp::MAX), now).missed;
+        (now.max(done), missed)
     }
 
     fn just_before_start(&self) -> Option<Timestamp> {

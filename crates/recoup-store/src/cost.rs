@@ -65,7 +65,7 @@ const READS: &[(&str, Operation)] = operations![tx:
     tx.busy_destinations(),
     tx.active_runs(),
     tx.queued_pipelines(),
-    tx.queued_runs("pay", 16),
+    tx.queued_runs("pay", None, false, 16),
     tx.running_beside(&a_run()),
     tx.run_before(&a_run()),
     tx.next_deadline(),

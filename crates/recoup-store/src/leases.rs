@@ -179,6 +179,16 @@ impl Tx {
         self.query_one(&format!("select {}", self.dialect().now), &[]).await?.time(0)
     }
 
+    /// As [`Tx::holder`], for each lease that starts with `prefix` and was first taken later than `name`.
+    pub async fn later_holders(&mut self, prefix: &str, name: &str) -> Result<Vec<(String, u32)>> {
+        let sql = format!(
+            "select n.host, n.pid from recoup_lease l join recoup_node n on n.id = l.node
+            where l.name like $1 || '%' and l.id > (select id from recoup_lease where name = $2) and n.alive_until > {}",
+            self.dialect().now
+        );
+        self.query(&sql, &args![prefix, name]).await?.iter().map(|row| Ok((row.text(0)?, row.int(1)?))).collect()
+    }
+
     /// The host and process id of the node that holds the lease `name`, unless its time has run out.
     pub async fn holder(&mut self, name: &str) -> Result<Option<(String, u32)>> {
         let sql = format!(

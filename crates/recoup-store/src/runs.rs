@@ -114,12 +114,21 @@ impl Tx {
         self.query(&sql, &[]).await?.iter().map(|row| row.text(0)).collect()
     }
 
-    /// The first `limit` queued runs of a pipeline, by logical time.
-    pub async fn queued_runs(&mut self, pipeline: &str, limit: usize) -> Result<Vec<Run>> {
+    /// The next `limit` queued runs of a pipeline behind `after`, by logical time: all, or only those that have begun.
+    pub async fn queued_runs(
+        &mut self,
+        pipeline: &str,
+        after: Option<&Run>,
+        only_begun: bool,
+        limit: usize,
+    ) -> Result<Vec<Run>> {
+        let (time, id) = after.map_or((Timestamp::MIN, ""), |run| (run.logical_time, &run.id));
+        let begun = if only_begun { "and began_at is not null" } else { "" };
         let sql = format!(
-            "select {RUN} from recoup_run where pipeline = $1 and state = 'queued' order by logical_time limit $2"
+            "select {RUN} from recoup_run where pipeline = $1 and state = 'queued' {begun}
+                and logical_time >= $2 and (logical_time > $2 or id > $3) order by logical_time, id limit $4"
         );
-        self.query(&sql, &args![pipeline, limit]).await?.iter().map(read_run).collect()
+        self.query(&sql, &args![pipeline, time, id, limit]).await?.iter().map(read_run).collect()
     }
 
     /// The ids of the other runs of this run's pipeline that are running.
@@ -138,6 +147,13 @@ impl Tx {
         );
         let args = args![&run.pipeline, run.logical_time, to_json(&run.params)];
         self.query_first(&sql, &args).await?.as_ref().map(read_run).transpose()
+    }
+
+    /// The latest logical time, up to `until`, for which a pipeline has a run.
+    pub async fn last_logical_time(&mut self, pipeline: &str, until: Timestamp) -> Result<Option<Timestamp>> {
+        let sql = "select logical_time from recoup_run where pipeline = $1 and logical_time <= $2
+            order by logical_time desc limit 1";
+        self.query_first(sql, &args![pipeline, until]).await?.map(|row| row.time(0)).transpose()
     }
 
     /// How long a pipeline's latest `limit` successes took.

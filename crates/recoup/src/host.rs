@@ -19,3 +19,8 @@ pub(crate) fn identity() -> String {
 pub(crate) fn is_dead(pid: u32) -> bool {
     i32::try_from(pid).ok().and_then(Pid::from_raw).is_some_and(|pid| test_kill_process(pid) == Err(Errno::SRCH))
 }
+
+/// Whether the holder of a lease, by its host and process id, may still be there.
+pub(crate) fn is_alive((host, pid): &(String, u32)) -> bool {
+    !(*host == identity() && is_dead(*pid))
+}

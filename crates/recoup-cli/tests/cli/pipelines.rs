@@ -20,6 +20,9 @@ on_both!(
     a_hundred_failing_tasks_spend_one_budget_and_page_once,
     after_kill_9_callbacks_undo_and_teardown_still_run,
     a_failed_undo_pages_and_can_be_marked,
+    resume_honours_a_mark,
+    a_stopped_run_is_polite_to_its_commands,
+    a_run_ahead_of_its_fire_says_so,
     nothing_before_a_payment_is_undone,
     a_run_timeout_is_polite_first,
     a_blocked_run_pages_once_with_the_command_that_frees_it,
@@ -139,6 +142,38 @@ fn a_failed_undo_pages_and_can_be_marked(world: World) {
     assert_eq!((world.read("trace"), &world.json(0, "audit")[0]["command"]), ("a\n".into(), &json!("mark success")));
     world.write("mended", "");
     world.exits(0, JOB);
+}
+
+fn resume_honours_a_mark(world: World) {
+    world.define(
+        "job:
+  tasks:
+    a: { run: echo a >> trace, undo: { run: echo undo >> trace } }
+    b: { after: [a], run: echo b >> trace, undo: { run: exit 1 } }
+    c: { after: [b], run: exit 1 }",
+    );
+    world.exits(1, JOB);
+    let run = world.run_id();
+    for mark in ["b:undo success", "a failed"] {
+        world.exits(0, &format!("mark {run} {mark} --why checked"));
+        world.exits(1, &format!("resume {run}"));
+        assert_eq!(world.read("trace"), "a\nb\nundo\n");
+    }
+}
+
+fn a_stopped_run_is_polite_to_its_commands(world: World) {
+    world.define("job: { tasks: { a: { run: 'trap \"touch polite\" TERM; sleep 600 & touch begun; wait' } } }");
+    let mut run = world.spawn(JOB);
+    until("it is running", || world.path("begun").exists());
+    run.signal(Signal::TERM);
+    run.wait();
+    assert!(world.path("polite").exists());
+}
+
+fn a_run_ahead_of_its_fire_says_so(world: World) {
+    world.define("job: { schedule: '@daily', tasks: { a: { noop: true } } }");
+    assert_eq!(world.json(0, JOB)["notes"], json!([]));
+    world.exits(0, "run job --date 2999-01-01").prints("2999-01-01T00:00:00+00:00, which is still to come");
 }
 
 fn nothing_before_a_payment_is_undone(world: World) {

@@ -12,6 +12,8 @@ on_both!(
     two_servers_and_a_crash_run_each_fire_once,
     an_outage_and_a_pause_are_shown_as_missed_and_backfilled,
     a_changed_schedule_does_not_fire_for_the_past,
+    a_schedule_holds_again_once_a_later_server_is_gone,
+    blocked_runs_hold_up_no_later_one,
     sigterm_lets_tasks_end_within_the_grace,
     sighup_reloads_a_valid_configuration_and_interrupts_nothing,
     a_broken_run_stops_no_other_and_none_is_resumed,
@@ -83,6 +85,24 @@ fn a_changed_schedule_does_not_fire_for_the_past(world: World) {
     let _server = world.serve();
     until("the new server has fired", || ticks(&world).len() > ticked + 1);
     assert_eq!(count(), before);
+}
+
+fn a_schedule_holds_again_once_a_later_server_is_gone(world: World) {
+    prepare_ticks(&world, EVERY_SECOND);
+    let mut first = world.serve();
+    world.configure("* * * * * *", "0 0 1 1 *");
+    let second = world.serve();
+    first.until_it_says("a later server has another schedule");
+    let before = ticks(&world).len();
+    drop(second);
+    until("the first fires again", || ticks(&world).len() > before + 1);
+}
+
+fn blocked_runs_hold_up_no_later_one(world: World) {
+    world.define("job: { tasks: { book: { depends_on_past: true, run: exit 1 }, pay: { run: echo >> trace } } }");
+    world.exits(0, "backfill job --from 2026-03-01 --to 2026-03-20 --queue");
+    let _server = world.serve();
+    until("every run has paid", || world.read("trace").len() == 20);
 }
 
 fn sigterm_lets_tasks_end_within_the_grace(world: World) {

@@ -7,7 +7,7 @@ use std::{
 
 use jiff::Timestamp;
 
-use super::{Occasion, Program, Run, Task};
+use super::{Halt, Occasion, Program, Run, Task};
 use crate::{
     Error, Result,
     graph::{RunState, TaskState},
@@ -147,7 +147,7 @@ impl Board {
         match follows {
             Some((task, Occasion::Undo)) => {
                 self.edit(task).state = TaskState::Undone;
-                self.run.state = RunState::Queued;
+                (self.run.state, self.run.waiting_for) = (RunState::Queued, None);
             }
             Some(_) => {}
             None => {
@@ -191,6 +191,8 @@ impl Board {
     }
 
     /// Makes the teardowns of `tasks` that have run go again, with their setups. Gives all that it made pending.
+    ///
+    /// A teardown that failed goes again alone: what its setups made is still there, and only their outputs name it.
     pub(super) fn set_up_again(&mut self, tasks: &[usize]) -> Vec<usize> {
         let program = Arc::clone(&self.program);
         let has_run = |job: &Task| job.state.is_final() && job.started_at.is_some();
@@ -199,7 +201,8 @@ impl Board {
             if !has_run(&self.jobs[teardown]) {
                 continue;
             }
-            for task in program.graph.setups_of(teardown).chain([teardown]) {
+            let is_torn_down = self.jobs[teardown].state != TaskState::Failed;
+            for task in program.graph.setups_of(teardown).filter(|_| is_torn_down).chain([teardown]) {
                 if self.jobs[task].state.is_final() {
                     self.restart(task);
                     self.renew(task, TaskState::Pending);
@@ -210,10 +213,11 @@ impl Board {
         again
     }
 
-    /// `allow_failure` must not excuse a task that the cancel itself may have failed, and whose items it withdrew.
-    fn was_excused_by_cancel(&self, task: usize) -> bool {
+    /// `allow_failure` must not excuse a task that the run's timeout stopped, or that a cancel may have failed.
+    fn was_excused_by_halt(&self, task: usize) -> bool {
         let allowed = self.jobs[task].state == TaskState::Failed && self.program.graph.allows_failure(task);
-        allowed && self.run.state == RunState::Cancelled
+        let names_timeout = |error: &String| error.starts_with(&Halt::Timeout.to_string());
+        allowed && (self.run.state == RunState::Cancelled || self.jobs[task].error.as_ref().is_some_and(names_timeout))
     }
 
     /// Whether a task ended without a turn of its own.
@@ -224,11 +228,14 @@ impl Board {
 
     /// Makes `tasks` pending and queues the run. What was undone or cut off goes too, or the run could succeed without.
     fn reset(&mut self, mut tasks: Vec<usize>) {
+        let undone = self.program.tasks().filter(|&task| self.jobs[task].state == TaskState::Undone);
+        let behind_undone = self.program.graph.behind(undone);
         for task in self.program.tasks() {
+            let was_held_back = behind_undone[task] && self.was_decided(task);
             if self.jobs[task].state == TaskState::Undone {
                 self.restart(task);
                 tasks.push(task);
-            } else if self.jobs[task].was_cut_off() || self.was_excused_by_cancel(task) {
+            } else if was_held_back || self.jobs[task].was_cut_off() || self.was_excused_by_halt(task) {
                 tasks.push(task);
             }
         }
@@ -240,7 +247,7 @@ impl Board {
         (run.began_at, run.timeout_at, run.timed_out, run.retries, run.error) = (None, None, false, 0, None);
         // Only `resume` lifts a cancel.
         if !run.cancel_requested {
-            (run.state, run.ended_at) = (RunState::Queued, None);
+            (run.state, run.ended_at, run.waiting_for) = (RunState::Queued, None, None);
         }
     }
 

@@ -6,7 +6,13 @@ use super::{Course, Occasion};
 use crate::graph::{TaskState, TriggerRule};
 
 impl Course {
-    /// Queues the next undo, or else the teardowns that are due. Call it when the run is quiet. False if there is none.
+    /// Whether the run is quiet, or its teardowns waited only for work that has now stopped.
+    pub(super) fn may_clean_up(&self) -> bool {
+        let has_stopped = self.halted.is_empty() && self.calling.is_empty();
+        self.is_quiet() || has_stopped && !self.has_undo && !self.held.is_empty()
+    }
+
+    /// Queues the next undo, or else the teardowns that are due. False if there is none.
     pub(super) fn begin_cleanup(&mut self) -> bool {
         if self.has_undo && self.undoing.is_empty() && self.must_roll_back() {
             self.plan_rollback();

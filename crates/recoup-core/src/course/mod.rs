@@ -68,7 +68,7 @@ pub struct Course {
     blocked: BTreeMap<usize, Option<Past>>,
     /// Tasks whose run before has let them pass.
     freed: BTreeSet<usize>,
-    /// Teardowns that wait to see whether anything is undone first.
+    /// Teardowns that wait for halted work to stop, or to see whether anything is undone first.
     held: Vec<usize>,
     /// Tasks whose teardown began early, and must end before their setup goes again.
     parked: Vec<usize>,
@@ -130,7 +130,7 @@ impl Course {
             while self.follow_graph() {}
             if let Some(job) = self.next_job(&mut take_worker) {
                 started.extend(self.start(job, now));
-            } else if !(self.is_quiet() && self.begin_cleanup()) {
+            } else if !(self.may_clean_up() && self.begin_cleanup()) {
                 break;
             }
         }
@@ -215,6 +215,7 @@ impl Course {
         let state = match outcome {
             Some(_) if self.board.run.cancel_requested => RunState::Cancelled,
             Some(_) if self.board.run.timed_out => RunState::Failed,
+            Some(RunState::Success) => self.confirm_success(),
             Some(state) => state,
             None if self.is_active() => RunState::Running,
             None if self.settling.is_empty() || self.wants_turn() => RunState::Queued,
@@ -232,11 +233,27 @@ impl Course {
         run.timeout_at = run.timeout_at.filter(|_| outcome.is_none());
     }
 
+    /// A task that was held back has not done its work, even if the failure that held it back is gone.
+    fn confirm_success(&mut self) -> RunState {
+        let Some(cause) = self.left_out() else { return RunState::Success };
+        let Run { id, state, .. } = &self.board.run;
+        if *state != RunState::Failed {
+            self.news.push(News::Failure(format!("Run {id} failed: {cause}. Run `recoup resume {id}`.")));
+        }
+        RunState::Failed
+    }
+
+    fn left_out(&self) -> Option<String> {
+        let task = self.board.jobs.iter().find(|task| task.state == TaskState::UpstreamFailed)?;
+        Some(format!("`{}` has not run", task.name))
+    }
+
     fn cause_of_failure(&self) -> Option<String> {
         if self.board.run.timed_out {
             return Some(Halt::Timeout.to_string());
         }
-        let task = &self.board.jobs[self.program.tasks().find(|&task| self.board.has_failed(task))?];
+        let Some(task) = self.program.tasks().find(|&task| self.board.has_failed(task)) else { return self.left_out() };
+        let task = &self.board.jobs[task];
         Some(format!("`{}`: {}", task.name, task.error.as_deref().unwrap_or("failed")))
     }
 }

@@ -20,7 +20,7 @@ impl Course {
         for &task in &step.ready {
             if self.board.jobs[task].state == TaskState::Success {
                 self.show(task, TaskState::Success);
-            } else if self.has_undo && self.program.is_cleanup(task) {
+            } else if (self.has_undo || !self.halted.is_empty()) && self.program.is_cleanup(task) {
                 self.held.push(task);
             } else if self.program.jobs[task].depends_on_past && !self.freed.contains(&task) {
                 self.blocked.insert(task, None);

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use jiff::{Timestamp, civil::date};
 use recoup_core::{
     Error, Map,
-    course::{Board, Course, Job, Kind, News, Occasion, Past, Program, Run, Verdict},
+    course::{Board, Course, Halt, Job, Kind, News, Occasion, Past, Program, Run, Verdict},
     duration::after,
     graph::{Graph, Node, Role, RunState, TaskState},
     retry::RetryPolicy,
@@ -280,5 +280,78 @@ fn only_a_real_success_or_skip_in_the_run_before_frees_a_task() {
         run.play(&[]);
         assert_eq!(past(&run, 0), Past::Clear);
         assert!(matches!(past(&run, 1), Past::Failed(text) if text.contains("recoup mark r b skipped")));
+    });
+}
+
+/// `post` waits for the run before, and is held back when the failure of `mail` undoes `reserve`.
+fn with_a_task_held_back_by_a_rollback(test: impl Fn(Play)) {
+    let mut program = program("reserve post<reserve mail<reserve reserve:undo");
+    program.jobs[1].depends_on_past = true;
+    Play::both(program, |mut run| {
+        assert_eq!(run.play(&["mail"]), "reserve mail");
+        run.crashes = false;
+        run.course.saw_past(1, Past::Failed(String::new()));
+        assert_eq!(run.play(&[]), "reserve:undo");
+        assert_eq!(run.course.board.jobs()[1].state, TaskState::UpstreamFailed);
+        test(run);
+    });
+}
+
+#[test]
+fn what_a_rollback_held_back_goes_again_with_what_was_undone() {
+    with_a_task_held_back_by_a_rollback(|mut run| {
+        run.edit(|board| drop(board.clear(2).unwrap()));
+        assert_eq!(run.play(&[]), "reserve mail");
+        run.course.saw_past(1, Past::Clear);
+        assert_eq!((run.play(&[]), run.state()), ("post".into(), RunState::Success));
+    });
+}
+
+#[test]
+fn a_run_never_succeeds_with_a_task_that_was_held_back() {
+    Play::both(program("a b<a"), |mut run| {
+        run.play(&["a"]);
+        run.edit(|board| {
+            let mut tasks = board.jobs().to_vec();
+            tasks[0].state = TaskState::Success;
+            *board = Board::new(Arc::clone(&board.program), board.run.clone(), tasks);
+        });
+        run.play(&[]);
+        assert_eq!((run.state(), run.course.board.run.error.as_deref()), (RunState::Failed, Some("`b` has not run")));
+        assert_eq!((run.resume().play(&[]), run.state()), ("b".into(), RunState::Success));
+    });
+}
+
+#[test]
+fn a_setup_stands_while_its_teardown_has_failed() {
+    Play::both(program("^up work<up $down<up,work"), |mut run| {
+        assert_eq!(run.play(&["work", "down"]), "up work down");
+        assert_eq!((run.resume().play(&[]), run.state()), ("work down".into(), RunState::Success));
+    });
+}
+
+#[test]
+fn a_teardown_waits_until_halted_work_has_stopped() {
+    Play::both(program("fetch note<fetch $tidy<note fetch:on_failure"), |mut run| {
+        assert_eq!(run.start(), Some(0));
+        run.course.cancel(run.now);
+        assert!(run.course.advance(run.now, || true).is_empty());
+        run.course.end(0, Error::failed(Halt::Cancel).into(), Map::new(), run.now);
+        assert_eq!((run.play(&[]), run.state()), ("fetch:on_failure tidy".into(), RunState::Cancelled));
+    });
+}
+
+#[test]
+fn allow_failure_does_not_excuse_a_task_that_the_timeout_stopped() {
+    let allowed = |name| Node { allow_failure: true, ..Node::new(name, &[]) };
+    let graph = Graph::new(&[allowed("broken"), allowed("slow"), Node::new("last", &["slow"])]).unwrap();
+    Play::both(Program { graph, timeout: Some(MINUTE), ..program("broken slow last") }, |mut run| {
+        assert_eq!(run.course.advance(run.now, || true), [0, 1]);
+        run.course.end(0, Error::failed("scripted").into(), Map::new(), run.now);
+        run.now = after(run.now, MINUTE);
+        run.course.advance(run.now, || true);
+        run.course.end(1, Error::failed(Halt::Timeout).into(), Map::new(), run.now);
+        assert_eq!((run.play(&[]), run.state()), (String::new(), RunState::Failed));
+        assert_eq!((run.resume().play(&[]), run.state()), ("slow last".into(), RunState::Success));
     });
 }

@@ -102,3 +102,21 @@ fn an_outage_runs_the_latest_fire_or_with_catchup_all() {
     let Due { fires, missed } = Schedule::new("* * * * * *").unwrap().due(&utc, Timestamp::UNIX_EPOCH, None, now);
     assert_eq!((fires, missed.len(), missed[999]), (vec![now], 1000, at("2026-03-04T08:59:59Z")));
 }
+
+#[test]
+fn a_changed_schedule_repeats_no_day_and_drops_none_unseen() {
+    let march = |day, hour| TimeZone::UTC.to_timestamp(date(2026, 3, day).at(hour, 0, 0, 0)).unwrap();
+    // The old schedule last ran on the 10th at 09:00.
+    let change = |cron, owed, now| {
+        let schedule = Schedule::new(cron).unwrap();
+        let (seen, missed) = schedule.take_over(&TimeZone::UTC, Some(owed), Some(march(10, 9)), now);
+        (schedule.next(&TimeZone::UTC, seen).unwrap(), missed)
+    };
+    let daily = march(11, 9);
+    assert_eq!(change("0 17 * * *", daily, march(10, 12)), (march(11, 17), vec![]));
+    assert_eq!(change("0 17,18 * * *", daily, march(10, 12)), (march(10, 17), vec![]));
+    assert_eq!(change("0 7 * * *", daily, march(11, 8)), (march(12, 7), vec![march(11, 7)]));
+    assert_eq!(change("0 17 * * *", daily, march(13, 8)), (march(13, 17), vec![march(11, 17), march(12, 17)]));
+    assert_eq!(change("0 * * * *", daily, march(11, 10)), (march(11, 11), vec![march(11, 9), march(11, 10)]));
+    assert_eq!(change("0 7 * * *", march(17, 9), march(13, 8)), (march(14, 7), vec![]), "a weekly one owed nothing");
+}

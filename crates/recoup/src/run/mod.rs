@@ -33,6 +33,8 @@ use crate::{
 /// What the names of runs' leases start with.
 pub(crate) const RUN_LEASES: &str = "run:";
 const LEASE_POLL: Duration = Duration::from_millis(200);
+/// How long a driver that is told to stop has to end its attempts and record them.
+const TO_LEAVE: Duration = Duration::from_secs(15);
 
 /// A run that is in the store, and may have been driven before.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -66,6 +68,8 @@ impl Resume {
         match (self, run.state) {
             (Self::Nothing, _) | (_, RunState::Success | RunState::Running) => false,
             (Self::FailuresAndCancel, RunState::Failed | RunState::Cancelled) => true,
+            // Nobody has driven it since `mark` or `clear`, so its failures are what a person has just decided on.
+            (_, RunState::Queued) if run.waiting_for.is_none() => false,
             _ => !run.cancel_requested,
         }
     }
@@ -112,18 +116,24 @@ impl Engine {
     pub async fn finish(&self, started: &Started, stop: impl Future<Output = ()>) -> Result<RunReport> {
         let shared = &self.0;
         self.start_dispatcher();
+        let shift = watch::Sender::new(Shift::Caller);
         let finished = async {
             if !started.already_complete {
                 tokio::select! {
-                    driven = shared.drive_until_stuck(started) => driven?,
+                    driven = shared.drive_until_stuck(started, shift.subscribe()) => driven?,
                     Err(error) = shared.watch_deadline(&started.run) => return Err(error),
                 }
             }
-            shared.deliver_events(&started.run).await
+            unless_leaving(shift.subscribe(), shared.deliver_events(&started.run)).await.unwrap_or(Ok(()))
+        };
+        let left = async {
+            stop.await;
+            shift.send_replace(Shift::Leaving);
+            tokio::time::sleep(TO_LEAVE).await;
         };
         tokio::select! {
             finished = finished => finished?,
-            () = stop => {}
+            () = left => {}
         }
         let mut report = self.report(&started.run).await?;
         report.already_complete = started.already_complete;
@@ -163,7 +173,7 @@ impl Shared {
         resume: Resume,
         shift: watch::Receiver<Shift>,
     ) -> Result<Driven> {
-        let _turn = self.turns(id).await;
+        let Some(_turn) = unless_leaving(shift.clone(), self.turns(id)).await else { return Ok(Driven::Elsewhere) };
         let Some(lease) = self.acquire_run(id).await? else { return Ok(Driven::Elsewhere) };
         let driven = async { Driver::load(self, &lease, id, resume, shift).await?.drive().await };
         match driven.await {
@@ -201,14 +211,23 @@ impl Shared {
         Ok(Started { run: run.id, already_complete, resume })
     }
 
-    /// Drives a run, waiting out other processes, until it has ended or only a person can help.
-    pub(crate) async fn drive_until_stuck(self: &Arc<Self>, started: &Started) -> Result<()> {
+    /// Drives a run, waiting out other processes, until it has ended, only a person can help, or it is time to leave.
+    pub(crate) async fn drive_until_stuck(
+        self: &Arc<Self>,
+        started: &Started,
+        shift: watch::Receiver<Shift>,
+    ) -> Result<()> {
         let (id, mut resume, mut told) = (&*started.run, started.resume, false);
         loop {
-            match self.drive(id, resume, watch::channel(Shift::Caller).1).await? {
+            match self.drive(id, resume, shift.clone()).await? {
                 Driven::Ended => return Ok(()),
-                Driven::Parked(parked) if !self.wait_for_other_runs(&parked).await? => return Ok(()),
-                Driven::Parked(_) => resume = Resume::Nothing,
+                _ if *shift.borrow() == Shift::Leaving => return Ok(()),
+                Driven::Parked(parked) => {
+                    if !unless_leaving(shift.clone(), self.wait_for_other_runs(&parked)).await.unwrap_or(Ok(false))? {
+                        return Ok(());
+                    }
+                    resume = Resume::Nothing;
+                }
                 Driven::Elsewhere => {
                     if !std::mem::replace(&mut told, true) {
                         tracing::info!("another process holds run {id}; waiting until it ends or its lease does");
@@ -245,6 +264,15 @@ impl Shared {
             self.raise_deadlines(&[self.find_run(id).await?]).await?;
         }
         std::future::pending().await
+    }
+}
+
+/// What `waiting` gives, unless it is time to leave first.
+async fn unless_leaving<T>(mut shift: watch::Receiver<Shift>, waiting: impl Future<Output = T>) -> Option<T> {
+    tokio::select! {
+        biased;
+        true = async { shift.wait_for(|shift| *shift == Shift::Leaving).await.is_ok() } => None,
+        value = waiting => Some(value),
     }
 }
 

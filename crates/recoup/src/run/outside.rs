@@ -208,7 +208,7 @@ impl Parked {
 /// Whether a live process holds a run.
 pub(crate) async fn is_driven(tx: &mut Tx, run: &str) -> Result<bool> {
     let holder = tx.holder(&lease_name(run)).await?;
-    Ok(holder.is_some_and(|(host, pid)| !(host == host::identity() && host::is_dead(pid))))
+    Ok(holder.as_ref().is_some_and(host::is_alive))
 }
 
 async fn has_room(tx: &mut Tx, plan: &Plan, run: &Run) -> Result<bool> {

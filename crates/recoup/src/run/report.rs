@@ -269,6 +269,14 @@ impl Engine {
 
     async fn notes(&self, run: &Run) -> Result<Vec<String>> {
         let (shared, mut notes) = (&self.0, Vec::new());
+        let scheduled = shared.project.pipelines.get(&run.pipeline).filter(|pipeline| pipeline.schedule.is_some());
+        if let Some(pipeline) = scheduled.filter(|_| run.logical_time > shared.clock.now()) {
+            notes.push(format!(
+                "This run stands for the fire at {}, which is still to come. Its interval is not over, and that fire \
+                 will make no other run.",
+                pipeline.local_time(run.logical_time)
+            ));
+        }
         // The default date moves at midnight, so "the same command again" may have started another run.
         let unfinished = RunFilter {
             pipeline: Some(run.pipeline.clone()),

@@ -7,7 +7,7 @@ use recoup_store::{Run, transact};
 use crate::{
     Engine, Error, Map, Result, RunRequest, RunSummary, Started,
     engine::read,
-    run::{Resume, span},
+    run::{Resume, Shift, span},
 };
 
 const MOST_RUNS: usize = 10_000;
@@ -66,7 +66,7 @@ impl Engine {
         let finish = async |run: &RunSummary| {
             if !run.state.is_final() {
                 let started = Started { run: run.run.clone(), already_complete: false, resume: Resume::Nothing };
-                shared.drive_until_stuck(&started).await?;
+                shared.drive_until_stuck(&started, tokio::sync::watch::channel(Shift::Caller).1).await?;
                 let state = shared.find_run(&run.run).await?.state;
                 tracing::info!("run {}: {state}", run.run);
             }

@@ -21,6 +21,8 @@ use crate::{
 
 /// So many runs of a pipeline go at once unless `max_active_runs` says otherwise.
 const DEFAULT_ACTIVE_RUNS: usize = 16;
+/// So many queued runs are read at once.
+const PAGE: usize = 16;
 /// A parked run is driven this often in any case, since another process may have changed its tasks.
 const LONGEST_PARKING: Duration = Duration::from_secs(60);
 const AFTER_ERROR: Duration = Duration::from_secs(10);
@@ -89,13 +91,23 @@ impl Crew {
             let most = plan.program.max_active_runs.map_or(DEFAULT_ACTIVE_RUNS, |most| most as usize);
             let is_running = |run: &&Run| run.pipeline == plan.name && run.state == RunState::Running;
             let mut room = most.saturating_sub(active.iter().filter(is_running).count());
-            // Blocked runs take no room, so it looks past a few of them.
-            for run in read!(shared, |tx| tx.queued_runs(&plan.name, most.max(DEFAULT_ACTIVE_RUNS)).await)? {
-                // One that has begun must get to its timeout and its cleanup, whatever else waits.
-                let may_start = run.began_at.is_some() || room > 0 && !paused.contains(&plan.name);
-                if may_start && self.consider(&run, &mut resting).await? {
-                    room = room.saturating_sub(1);
+            if paused.contains(&plan.name) {
+                room = 0;
+            }
+            // Blocked runs take no room, so it looks past them.
+            let mut last = None;
+            loop {
+                let mut page = read!(shared, |tx| tx.queued_runs(&plan.name, last.as_ref(), room == 0, PAGE).await)?;
+                for run in &page {
+                    // One that has begun must get to its timeout and its cleanup, whatever else waits.
+                    if (run.began_at.is_some() || room > 0) && self.consider(run, &mut resting).await? {
+                        room = room.saturating_sub(1);
+                    }
                 }
+                if page.len() < PAGE {
+                    break;
+                }
+                last = page.pop();
             }
         }
         self.resting.extend(resting.into_iter().filter(|(_, (until, _))| *until > Instant::now()));

@@ -6,19 +6,23 @@ use std::{
 };
 
 use jiff::Timestamp;
-use recoup_core::duration::after;
-use recoup_store::{Tx, transact};
+use recoup_core::{duration::after, window::time_zone};
+use recoup_store::{PipelineState, Tx, transact};
 use serde::Serialize;
 
 use crate::{
     Engine, Pipeline, Result, RunRequest, Schedule, counted,
     engine::{Shared, read},
+    host,
     incident::About,
+    run::span,
 };
 
 /// How soon a schedule that is due, but paused or failing, is looked at again.
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
 const MOST_MISSED_SHOWN: usize = 1000;
+/// Each server holds a lease whose name starts so, which tells the others that it is there, and since when.
+const SERVER_LEASES: &str = "server:";
 
 /// A pipeline's schedule, and how it stands.
 #[derive(Debug, Clone, Serialize)]
@@ -37,50 +41,55 @@ pub struct ScheduleSummary {
 }
 
 /// When each scheduled pipeline is next due.
-pub(super) struct Fires(BTreeSet<(Timestamp, String)>);
+pub(super) struct Fires {
+    due: BTreeSet<(Timestamp, String)>,
+    /// The name of this server's lease.
+    server: String,
+}
 
 impl Fires {
-    /// A schedule that is new or changed counts from now, or an edit of its hour would run today a second time.
+    /// Makes this server's schedules the ones that hold.
     pub(super) async fn register(shared: &Shared) -> Result<Self> {
         let mut scheduled: Vec<_> = scheduled(shared).collect();
         scheduled.sort_by_key(|(name, ..)| *name);
+        let server = format!("{SERVER_LEASES}{:016x}", fastrand::u64(..));
+        shared.acquire(&server).await?;
         transact!(shared.store.repeatable(), |tx| {
             let (now, mut due) = (shared.clock.now(), BTreeSet::new());
             for (name, pipeline, schedule) in &scheduled {
-                let (mut state, identity) = (tx.lock_pipeline(name).await?, Some(identity(pipeline, schedule)));
-                if state.schedule != identity {
-                    state.seen_until = Some(if state.schedule.is_none() { schedule.first_seen(now) } else { now });
-                    state.schedule = identity;
-                    tx.save_pipeline(&state).await?;
+                let mut state = tx.lock_pipeline(name).await?;
+                if state.schedule != Some(identity(pipeline, schedule)) {
+                    take_over(shared, tx, &mut state, schedule, now).await?;
                 }
                 let next = schedule.next(&pipeline.timezone, state.seen_until.unwrap_or(now));
                 due.extend(next.map(|next| (next, (*name).clone())));
             }
-            Ok(Self(due))
+            Ok(Self { due, server: server.clone() })
         })
     }
 
     pub(super) fn next(&self) -> Option<Timestamp> {
-        self.0.first().map(|(due, _)| *due)
+        self.due.first().map(|(due, _)| *due)
     }
 
     /// Deals with the schedules that are due, and says whether there were any. One that fails holds up no other.
     pub(super) async fn fire(&mut self, shared: &Shared) -> bool {
         let now = shared.clock.now();
-        let due: Vec<_> = self.0.extract_if(..(after(now, Duration::from_nanos(1)), String::new()), |_| true).collect();
+        let due: Vec<_> =
+            self.due.extract_if(..(after(now, Duration::from_nanos(1)), String::new()), |_| true).collect();
         if due.is_empty() {
             return false;
         }
         let paused = shared.paused_pipelines().await.unwrap_or_default();
-        for (_, name) in due {
+        for (at, name) in due {
             let mut next = Some(after(now, LOOK_AGAIN));
             if !paused.contains(&name) {
-                match transact!(shared.store.repeatable(), |tx| fire(shared, tx, &name).await) {
+                match transact!(shared.store.repeatable(), |tx| fire(shared, tx, &self.server, &name, at).await) {
                     Ok(fire) => next = fire,
                     Err(error) => tracing::warn!("the schedule of `{name}`: {error}"),
                 }
             }
-            self.0.extend(next.map(|next| (next, name)));
+            self.due.extend(next.map(|next| (next, name)));
         }
         shared.new_events.send_replace(());
         true
@@ -124,34 +133,73 @@ fn identity(pipeline: &Pipeline, schedule: &Schedule) -> String {
     format!("{} {}", schedule.cron, pipeline.timezone.iana_name().unwrap_or("UTC"))
 }
 
-/// Queues a pipeline's runs that are due, and gives the time to look again.
-async fn fire(shared: &Shared, tx: &mut Tx, name: &str) -> Result<Option<Timestamp>> {
+/// The stored schedule's first fire that no server has dealt with.
+fn owed(state: &PipelineState) -> Option<Timestamp> {
+    let (cron, zone) = state.schedule.as_ref()?.rsplit_once(' ')?;
+    Schedule::new(cron).ok()?.next(&time_zone(zone).ok()?, state.seen_until?)
+}
+
+/// Stores a schedule that is new or changed. A changed one makes no run for a fire up to `now`.
+async fn take_over(
+    shared: &Shared,
+    tx: &mut Tx,
+    state: &mut PipelineState,
+    schedule: &Schedule,
+    now: Timestamp,
+) -> Result<()> {
+    let pipeline = shared.project.pipeline_named(&state.name)?;
+    let (zone, mut seen) = (&pipeline.timezone, schedule.first_seen(now));
+    if state.schedule.is_some() {
+        let (_, tonight) = span(&zone.to_datetime(now).date().to_string(), zone)?;
+        let last_run = tx.last_logical_time(&state.name, tonight).await?;
+        let missed;
+        (seen, missed) = schedule.take_over(zone, owed(state), last_run, now);
+        miss(shared, tx, state, &missed).await?;
+    }
+    (state.schedule, state.seen_until) = (Some(identity(pipeline, schedule)), Some(seen));
+    tx.save_pipeline(state).await
+}
+
+/// Queues a pipeline's runs that have been due since `at`, and gives the time to look again.
+async fn fire(shared: &Shared, tx: &mut Tx, server: &str, name: &str, at: Timestamp) -> Result<Option<Timestamp>> {
     let pipeline = shared.project.pipeline_named(name)?;
     let Some(schedule) = &pipeline.schedule else { return Ok(None) };
     let (mut state, zone, now) = (tx.lock_pipeline(name).await?, &pipeline.timezone, shared.clock.now());
-    // Where servers differ, as during a deploy, the schedule is that of the one that started last.
-    if state.paused || state.schedule != Some(identity(pipeline, schedule)) {
+    if state.paused {
         return Ok(schedule.next(zone, now));
+    }
+    // Where servers differ, as during a deploy, the schedule is that of the one that started last, while it lives.
+    if state.schedule != Some(identity(pipeline, schedule)) {
+        if tx.later_holders(SERVER_LEASES, server).await?.iter().any(host::is_alive) {
+            tracing::info!("`{name}` does not fire here, since a later server has another schedule for it");
+            return Ok(schedule.next(zone, now));
+        }
+        let just_before = at.checked_sub(Duration::from_micros(1)).unwrap_or(at);
+        take_over(shared, tx, &mut state, schedule, just_before).await?;
     }
     let seen = state.seen_until.unwrap_or(now);
     let due = schedule.due(zone, seen, state.unpaused_at, now);
     let run_at = |fire: &Timestamp| RunRequest::new(name).run_at(pipeline, *fire, now);
     shared.queue_runs(tx, due.fires.iter().map(run_at).collect::<Result<_>>()?).await?;
-    if let Some((first, last)) = due.missed.first().zip(due.missed.last()) {
-        tx.add_missed_fires(name, &due.missed).await?;
-        let (count, [from, to]) =
-            (counted(due.missed.len() as u64, "fire"), [first, last].map(|it| pipeline.local_time(*it)));
-        let summary =
-            format!("`{name}` missed {count}. To run them: `recoup backfill {name} --from {from} --to {to}`.");
-        let run = run_at(last)?;
-        // A run that never was has missed its deadline too, unless a person wanted it so.
-        if pipeline.deadline.is_some() && state.unpaused_at < Some(*last) && tx.run(&run.id).await?.is_none() {
-            shared.raise_once(tx, &run.id, About::Deadline(name), &summary).await?;
-        }
-        shared.log_about(tx, name, &summary).await?;
-    }
+    miss(shared, tx, &state, &due.missed).await?;
     let seen = *due.fires.last().or(due.missed.last()).unwrap_or(&seen);
     state.seen_until = Some(seen);
     tx.save_pipeline(&state).await?;
     Ok(schedule.next(zone, seen))
+}
+
+/// Records fires that get no run, and tells of them.
+async fn miss(shared: &Shared, tx: &mut Tx, state: &PipelineState, missed: &[Timestamp]) -> Result<()> {
+    let Some((first, last)) = missed.first().zip(missed.last()) else { return Ok(()) };
+    let (name, pipeline) = (&*state.name, shared.project.pipeline_named(&state.name)?);
+    tx.add_missed_fires(name, missed).await?;
+    let (count, [from, to]) = (counted(missed.len() as u64, "fire"), [first, last].map(|it| pipeline.local_time(*it)));
+    let summary = format!("`{name}` missed {count}. To run them: `recoup backfill {name} --from {from} --to {to}`.");
+    let run = RunRequest::new(name).run_at(pipeline, *last, shared.clock.now())?;
+    // A run that never was has missed its deadline too, unless a person wanted it so.
+    let was_wanted = !state.paused && state.unpaused_at < Some(*last);
+    if pipeline.deadline.is_some() && was_wanted && tx.run(&run.id).await?.is_none() {
+        shared.raise_once(tx, &run.id, About::Deadline(name), &summary).await?;
+    }
+    shared.log_about(tx, name, &summary).await
 }
