@@ -45,7 +45,7 @@ create table recoup_run (
 );
 create index recoup_run_recent on recoup_run (started_at);
 create index recoup_run_logical on recoup_run (pipeline, logical_time);
-create index recoup_run_queued on recoup_run (pipeline, logical_time) where state = 'queued';
+create index recoup_run_queued on recoup_run (pipeline, logical_time, id) where state = 'queued';
 create index recoup_run_active on recoup_run (pipeline) where state in ('running', 'settling');
 create index recoup_run_cancelling on recoup_run (id) where cancel_requested = 1 and state in ('queued', 'failed');
 create index recoup_run_deadline on recoup_run (deadline_at) where deadline_at is not null;
