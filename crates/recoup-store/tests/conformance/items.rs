@@ -163,14 +163,21 @@ async fn withdrawn_items_come_back(store: Store) -> Result<()> {
     let reused = get(tx, "b").await?;
     assert_eq!((&*reused.body, reused.delivery.state), ("[9]", State::Pending));
     assert_eq!(tx.release(reused.release.unwrap()).await?.run, "later");
-    assert!(tx.owes_items(TASK).await?);
     assert_eq!((tx.revive_items(TASK, time(2)).await?, tx.revive_items(TASK, time(2)).await?), (1, 0));
-    assert!(tx.owes_items(TASK).await? && !tx.owes_items(LATER).await?);
     let (due, _) = tx.due_items("bank", 9, false, time(2)).await?;
     assert_eq!((&*keys(&due), due.iter().any(|item| item.withdraw)), ("xcba", false));
     assert!(tx.save_items(&[&stale]).await?.is_empty());
     set(tx, "a", State::Delivered).await?;
     assert_eq!(get(tx, "a").await?.delivery.state, State::Delivered);
+
+    let alone = recoup_store::TaskId { run: "alone", ..TASK };
+    release(tx, alone, "z").await?;
+    set(tx, "z", State::Withdrawn).await?;
+    assert_eq!((tx.open_items(alone).await?, tx.owes_items(alone).await?), (OpenItems::None, true));
+    tx.revive_items(alone, time(3)).await?;
+    assert!(tx.owes_items(alone).await?);
+    set(tx, "z", State::Delivered).await?;
+    assert!(!tx.owes_items(alone).await?);
     Ok(())
 }
 
