@@ -213,6 +213,11 @@ async fn check(url: &str, when_empty: &str) -> Result<()> {
     Ok(())
 }
 
+/// Another test's transaction would keep deleted rows visible, and autovacuum would change the statistics midway.
+fn own_server() -> testbed::Postgres {
+    testbed::Postgres::start_with(&[("autovacuum", "off")])
+}
+
 #[tokio::test]
 async fn on_sqlite() -> Result<()> {
     let folder = tempfile::tempdir().unwrap();
@@ -221,10 +226,12 @@ async fn on_sqlite() -> Result<()> {
 
 #[tokio::test]
 async fn on_postgres_without_statistics() -> Result<()> {
-    check(&testbed::postgres_url(), "").await
+    let server = own_server();
+    check(&server.new_database(), "").await
 }
 
 #[tokio::test]
 async fn on_postgres_with_the_statistics_of_empty_tables() -> Result<()> {
-    check(&testbed::postgres_url(), "analyze").await
+    let server = own_server();
+    check(&server.new_database(), "analyze").await
 }
