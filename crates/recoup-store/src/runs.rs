@@ -80,6 +80,12 @@ impl Tx {
         self.query_first(&sql, &args![id]).await?.as_ref().map(read_run).transpose()
     }
 
+    /// As [`Tx::run`], and it stays locked until the transaction ends.
+    pub async fn lock_run(&mut self, id: &str) -> Result<Option<Run>> {
+        let sql = format!("update recoup_run set retries = retries where id = $1 returning {RUN}");
+        self.query_first(&sql, &args![id]).await?.as_ref().map(read_run).transpose()
+    }
+
     /// The runs that match, newest first.
     pub async fn runs(&mut self, wanted: &RunFilter) -> Result<Vec<Run>> {
         let mut filter = Filter::default();

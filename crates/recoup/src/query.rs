@@ -34,6 +34,8 @@ pub struct RunSummary {
     pub logical_time: Timestamp,
     /// The other run or the turn that it waits for.
     pub waiting_for: Option<String>,
+    /// For [`Engine::cancel`]. It changes when the state does.
+    pub version: i64,
 }
 
 /// An item in a list.
@@ -92,6 +94,7 @@ pub struct ItemDetail {
 impl From<recoup_store::Run> for RunSummary {
     fn from(run: recoup_store::Run) -> Self {
         Self {
+            version: run.version(),
             run: run.id,
             pipeline: run.pipeline,
             state: run.state,

@@ -104,6 +104,9 @@ Examples:
     Cancel {
         /// The run's id
         run: String,
+        /// Act only if the run is still at this version, from `show --json`
+        #[arg(long, value_name = "N")]
+        version: Option<i64>,
         #[command(flatten)]
         reason: Reason,
         #[command(flatten)]
@@ -116,6 +119,9 @@ Examples:
         run: String,
         /// The task's name
         task: String,
+        /// Act only if the task is still at this version, from `show --json`
+        #[arg(long, value_name = "N")]
+        version: Option<i64>,
         #[command(flatten)]
         reason: Reason,
     },
@@ -131,6 +137,9 @@ Examples:
         /// Its new state
         #[arg(value_parser = one_of(&[TaskState::Success, TaskState::Skipped, TaskState::Failed], TaskState::as_str))]
         state: TaskState,
+        /// Act only if the task is still at this version, from `show --json`
+        #[arg(long, value_name = "N")]
+        version: Option<i64>,
         #[command(flatten)]
         reason: Reason,
     },

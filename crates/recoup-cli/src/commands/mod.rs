@@ -43,9 +43,15 @@ pub(crate) async fn dispatch(command: Command, session: &mut Session) -> Result 
         Command::Pause(Pause { destination, reason, .. }) => {
             orders::set_paused(session, &destination.unwrap_or_default(), true, &reason.why).await
         }
-        Command::Mark { run, task, state, reason } => orders::mark(session, &run, &task, state, &reason.why).await,
-        Command::Cancel { run, reason, patience } => run::cancel(session, &run, &reason.why, patience.wait).await,
-        Command::Clear { run, task, reason } => orders::clear(session, &run, &task, &reason.why).await,
+        Command::Mark { run, task, state, version, reason } => {
+            orders::mark(session, &run, &task, state, version, &reason.why).await
+        }
+        Command::Cancel { run, version, reason, patience } => {
+            run::cancel(session, &run, version, &reason.why, patience.wait).await
+        }
+        Command::Clear { run, task, version, reason } => {
+            orders::clear(session, &run, &task, version, &reason.why).await
+        }
         Command::Relay { drain, patience } => run::relay(session, drain, patience.wait).await,
         Command::Runs(args) => lists::runs(session, args).await,
         Command::Show { run } => run::show(session, &run).await,

@@ -28,18 +28,25 @@ pub(super) async fn set_paused(session: &mut Session, destination: &str, paused:
     Ok(Exit::Success)
 }
 
-pub(super) async fn clear(session: &mut Session, run: &str, task: &str, why: &str) -> Result {
+pub(super) async fn clear(session: &mut Session, run: &str, task: &str, version: Option<i64>, why: &str) -> Result {
     let order = order(why)?;
-    let cleared = session.open(session.project()?).await?.clear(run, task, &order).await?;
+    let cleared = session.open(session.project()?).await?.clear(run, task, version, &order).await?;
     let text = format!("Cleared {}. Rows that were written stay, and no item is sent twice.", cleared.join(", "));
     session.out.either(&json!({ "run": run, "cleared": cleared }), &text);
     session.suggest("To run what was cleared:", &format!("resume {}", quoted(run)));
     Ok(Exit::Success)
 }
 
-pub(super) async fn mark(session: &mut Session, run: &str, task: &str, state: TaskState, why: &str) -> Result {
+pub(super) async fn mark(
+    session: &mut Session,
+    run: &str,
+    task: &str,
+    state: TaskState,
+    version: Option<i64>,
+    why: &str,
+) -> Result {
     let order = order(why)?;
-    session.open(session.project()?).await?.mark(run, task, state, &order).await?;
+    session.open(session.project()?).await?.mark(run, task, state, version, &order).await?;
     session.out.either(&json!({ "run": run, "task": task, "state": state }), &format!("`{task}` is marked {state}."));
     session.suggest("Unless `recoup serve` is at work, to go on with the run:", &format!("resume {}", quoted(run)));
     Ok(Exit::Success)

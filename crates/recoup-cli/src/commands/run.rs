@@ -31,10 +31,16 @@ pub(super) async fn resume(session: &mut Session, run: &str, wait: Option<Durati
     Ok(report.ending().into())
 }
 
-pub(super) async fn cancel(session: &mut Session, run: &str, why: &str, wait: Option<Duration>) -> Result {
+pub(super) async fn cancel(
+    session: &mut Session,
+    run: &str,
+    version: Option<i64>,
+    why: &str,
+    wait: Option<Duration>,
+) -> Result {
     let order = order(why)?;
     let engine = session.open(session.project()?).await?;
-    let report = finish(&engine, &engine.cancel(run, &order).await?, wait).await?;
+    let report = finish(&engine, &engine.cancel(run, version, &order).await?, wait).await?;
     summary::print(session, engine.project(), &report);
     Ok(if report.state == RunState::Cancelled { Exit::Success } else { Exit::NotFinished })
 }

@@ -21,6 +21,7 @@ on_both!(
     after_kill_9_callbacks_undo_and_teardown_still_run,
     a_failed_undo_pages_and_can_be_marked,
     resume_honours_a_mark,
+    an_order_acts_only_on_what_its_operator_saw,
     a_stopped_run_is_polite_to_its_commands,
     a_run_ahead_of_its_fire_says_so,
     nothing_before_a_payment_is_undone,
@@ -158,6 +159,27 @@ fn resume_honours_a_mark(world: World) {
         world.exits(0, &format!("mark {run} {mark} --why checked"));
         world.exits(1, &format!("resume {run}"));
         assert_eq!(world.read("trace"), "a\nb\nundo\n");
+    }
+}
+
+fn an_order_acts_only_on_what_its_operator_saw(world: World) {
+    world.define("job: { tasks: { a: { run: exit 1 } } }");
+    let (stale, fresh, run) = (world.json(1, JOB), world.json(1, JOB), world.run_id());
+    let orders = |seen: &Value| {
+        let task = &seen["tasks"]["a"]["version"];
+        [
+            format!("cancel {run} --version {}", seen["version"]),
+            format!("mark {run} a skipped --version {task}"),
+            format!("clear {run} a --version {task}"),
+        ]
+        .map(|order| order + " --why seen")
+    };
+    for order in orders(&stale) {
+        world.exits(2, &order).says("has changed meanwhile");
+    }
+    assert_eq!(world.json(0, "audit"), json!([]));
+    for (order, code) in orders(&fresh).iter().zip([0, 0, 2]) {
+        world.exits(code, order);
     }
 }
 

@@ -69,6 +69,12 @@ impl Run {
             waiting_for: None,
         }
     }
+
+    /// Changes when its state does, when it is cancelled, and when it goes again.
+    pub fn version(&self) -> i64 {
+        let since = self.ended_at.or(self.began_at).unwrap_or(self.started_at).as_millisecond();
+        (since * RunState::ALL.len() as i64 + self.state as i64) * 2 + i64::from(self.cancel_requested)
+    }
 }
 
 /// The stored state of a task or a follow-up. A follow-up is `skipped` until it is due.
@@ -117,6 +123,11 @@ impl Task {
             error: None,
             outputs: Map::new(),
         }
+    }
+
+    /// Changes when its state does, and with each attempt. What other tasks do leaves it alone.
+    pub fn version(&self) -> i64 {
+        (i64::from(self.attempts) + i64::from(self.generation)) * TaskState::ALL.len() as i64 + self.state as i64
     }
 
     /// Whether a cancel or the run's timeout kept it from starting. Such a task is `skipped`, with the reason.

@@ -18,14 +18,15 @@ impl Engine {
     /// Cancels a run. Items that are certainly not applied are withdrawn; the rest are looked up and never resent.
     ///
     /// Pass the answer to [`Engine::finish`], which stops the tasks and runs the teardowns, or waits for the process
-    /// that does.
+    /// that does. With `version`, it acts only if the run is still as the operator saw it.
     ///
     /// # Errors
     /// If there is no such run, it has succeeded, or the store fails.
-    pub async fn cancel(&self, run: &str, order: &Order) -> Result<Started> {
+    pub async fn cancel(&self, run: &str, version: Option<i64>, order: &Order) -> Result<Started> {
         let shared = &self.0;
         shared.find_run(run).await?;
         transact!(shared.node().await?.step(), |tx| {
+            ensure_unchanged(&format!("run {run}"), version, tx.lock_run(run).await?.map(|run| run.version()))?;
             if !tx.set_cancel_requested(run, true).await? {
                 return Err(Error::usage(format!("run {run} has succeeded, so there is nothing to cancel")));
             }
@@ -40,14 +41,15 @@ impl Engine {
     /// Makes a task, and all after it, go again from the start when the run is next driven. Gives their names.
     ///
     /// Rows that they wrote and items that they released stay: a row meets its own item again, and is not sent twice.
+    /// With `version`, it acts only if the task is still as the operator saw it.
     ///
     /// # Errors
     /// If there is no such run or task, a process is driving the run, or the store fails.
-    pub async fn clear(&self, run: &str, task: &str, order: &Order) -> Result<Vec<String>> {
+    pub async fn clear(&self, run: &str, task: &str, version: Option<i64>, order: &Order) -> Result<Vec<String>> {
         let clear = async |board: &mut Board, first| {
             Ok(board.clear(first)?.into_iter().map(|task| board.jobs()[task].name.clone()).collect())
         };
-        self.0.edit_run(run, task, "clear", order, clear).await
+        self.0.edit_run(run, task, version, "clear", order, clear).await
     }
 
     /// Marks a task `success`, `skipped` or `failed`. What its old state had decided is judged afresh when the run is
@@ -55,7 +57,14 @@ impl Engine {
     ///
     /// # Errors
     /// As [`Engine::clear`], and if the run has succeeded or the task has open items.
-    pub async fn mark(&self, run: &str, task: &str, state: TaskState, order: &Order) -> Result<()> {
+    pub async fn mark(
+        &self,
+        run: &str,
+        task: &str,
+        state: TaskState,
+        version: Option<i64>,
+        order: &Order,
+    ) -> Result<()> {
         let shared = &self.0;
         let mark = async |board: &mut Board, job| {
             // A crash or a `clear` can leave open items under any state.
@@ -64,7 +73,7 @@ impl Engine {
             }
             board.mark(job, state, shared.clock.now())
         };
-        shared.edit_run(run, task, &format!("mark {state}"), order, mark).await
+        shared.edit_run(run, task, version, &format!("mark {state}"), order, mark).await
     }
 
     /// Makes servers start no run of a pipeline, or lets them go on. Runs that have begun go on either way.
@@ -88,12 +97,20 @@ impl Engine {
     }
 }
 
+fn ensure_unchanged(what: &str, seen: Option<i64>, version: Option<i64>) -> Result<()> {
+    if seen.is_some() && seen != version {
+        return Err(Error::usage(format!("{what} has changed meanwhile; look at it again")));
+    }
+    Ok(())
+}
+
 impl Shared {
     /// Changes a run that nobody drives, and audits it in the same transaction.
     async fn edit_run<T>(
         &self,
         run: &str,
         task: &str,
+        version: Option<i64>,
         command: &str,
         order: &Order,
         edit: impl AsyncFnOnce(&mut Board, usize) -> Result<T>,
@@ -104,7 +121,9 @@ impl Shared {
         let lease = self.acquire_run(run).await?.ok_or_else(busy)?;
         let edited = async {
             let (plan, mut board) = self.load_board(run).await?;
-            let value = edit(&mut board, plan.index_of(task)?).await?;
+            let job = plan.index_of(task)?;
+            ensure_unchanged(&format!("`{task}`"), version, Some(board.jobs()[job].version()))?;
+            let value = edit(&mut board, job).await?;
             transact!(lease.step(), |tx| {
                 save_board(tx, &board).await?;
                 tx.audit(&order.entry(self, command, format!("run {run} task {task}"))).await

@@ -1,14 +1,17 @@
 //! What a run has done, as the store has it.
 
-use std::collections::{BTreeMap, HashMap};
+use std::{
+    collections::{BTreeMap, HashMap},
+    ops::Deref,
+};
 
 use indexmap::IndexMap;
-use jiff::{Timestamp, civil::Date};
+use jiff::Timestamp;
 use recoup_store::{Backlog, ItemSums, Run, Task, TaskId};
 use serde::{Serialize, Serializer};
 
 use crate::{
-    Decimal, Engine, ItemFilter, ItemState, Map, Result, RunFilter, RunState, Sum, TaskState, Text,
+    Decimal, Engine, ItemFilter, ItemState, Map, Result, RunFilter, RunState, RunSummary, Sum, TaskState, Text,
     batch::{Tally, journal::Progress},
     engine::read,
 };
@@ -17,29 +20,11 @@ use crate::{
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct RunReport {
-    /// The run's id.
-    pub run: String,
-    /// The pipeline's name.
-    pub pipeline: String,
-    /// Where it stands.
-    pub state: RunState,
+    /// What a list shows. Its fields can be read on the report itself.
+    #[serde(flatten)]
+    pub summary: RunSummary,
     /// Whether it had succeeded before it was asked for.
     pub already_complete: bool,
-    /// The logical date.
-    pub date: Date,
-    /// Every param.
-    #[serde(serialize_with = "plain")]
-    pub params: Map,
-    /// When it first started.
-    pub started_at: Timestamp,
-    /// When it last ended.
-    pub ended_at: Option<Timestamp>,
-    /// Why it failed.
-    pub error: Option<String>,
-    /// The time that it stands for.
-    pub logical_time: Timestamp,
-    /// The other run or the turn that it waits for.
-    pub waiting_for: Option<String>,
     /// Task retries spent since it was last resumed.
     pub retries: u32,
     /// The tasks, in the pipeline's order.
@@ -64,6 +49,8 @@ pub struct TaskReport {
     pub state: TaskState,
     /// Attempts begun.
     pub attempts: u32,
+    /// For [`Engine::clear`] and [`Engine::mark`]. It changes when the state does, and with each attempt.
+    pub version: i64,
     /// Whether the run may succeed though it fails.
     pub allow_failure: bool,
     /// When its last attempt began.
@@ -125,6 +112,14 @@ pub struct TaskProgress {
     pub open_items: BTreeMap<ItemState, u64>,
 }
 
+impl Deref for RunReport {
+    type Target = RunSummary;
+
+    fn deref(&self) -> &RunSummary {
+        &self.summary
+    }
+}
+
 impl RunReport {
     /// What the run has come to.
     pub fn ending(&self) -> Ending {
@@ -178,18 +173,9 @@ impl Engine {
         Ok(RunReport {
             items: ItemState::ALL.iter().map(|state| (*state, count(state))).collect(),
             notes: self.notes(&run).await?,
-            run: run.id,
-            pipeline: run.pipeline,
-            state: run.state,
             already_complete: false,
-            date: run.date,
-            params: run.params,
-            started_at: run.started_at,
-            ended_at: run.ended_at,
-            error: run.error,
-            logical_time: run.logical_time,
-            waiting_for: run.waiting_for,
             retries: run.retries,
+            summary: run.into(),
             tasks,
             follow_ups,
             events,
@@ -254,6 +240,7 @@ impl Engine {
             item_scale: money().and_then(scale).map(|(_, scale)| scale),
             state: task.state,
             attempts: task.attempts,
+            version: task.version(),
             allow_failure: definition.is_some_and(|definition| definition.allow_failure),
             started_at: task.started_at,
             ended_at: task.ended_at,

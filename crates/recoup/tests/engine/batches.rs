@@ -52,7 +52,7 @@ async fn a_limit_of_three_allows_three(world: World) -> Result<()> {
     write("r1", &[]);
     assert!(run(&project).await.unwrap_err().message().contains("in.csv has changed"));
     let lenient = world.loading(from_csv().write(TableSink::new("t")).skip(duplicates()));
-    with_engine(&lenient, async |engine| engine.clear(&report.run, "load", &order()).await).await?;
+    with_engine(&lenient, async |engine| engine.clear(&report.run, "load", None, &order()).await).await?;
     assert_succeeded(&run(&lenient).await?);
     assert_eq!(world.sql("select count(*) from t").await, ["100"]);
     Ok(())

@@ -237,7 +237,8 @@ async fn rows_written_before_a_clear_are_still_paid(world: World) -> Result<()> 
     assert_failed(&failed, "control totals");
 
     world.write("in.csv", "name,amount\na,1\nold,9\nb,2\nc,3");
-    with_engine(&project, async |engine| engine.clear(&failed.run, "load", &crate::operators::order()).await).await?;
+    with_engine(&project, async |engine| engine.clear(&failed.run, "load", None, &crate::operators::order()).await)
+        .await?;
     assert_succeeded(&run(&project).await?);
     assert_eq!(bank.paid(), ["a|1", "b|2", "c|3"]);
     Ok(())

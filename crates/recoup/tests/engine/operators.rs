@@ -109,10 +109,10 @@ async fn cancel_withdraws_only_what_is_certainly_unpaid(world: World) -> Result<
     project.destinations["bank"].limits.concurrency = 2;
     // A cancel is no failure to be excused: a resume still owes these payments.
     project.pipelines["job"].tasks["load"].allow_failure = true;
-    let id = run_until(&project, eventually(async || bank.books().requests.len() >= 2)).await?.run;
+    let id = run_until(&project, eventually(async || bank.books().requests.len() >= 2)).await?.summary.run;
 
     let cancel = async |engine: &recoup::Engine| {
-        engine.finish(&engine.cancel(&id, &order()).await?, std::future::pending()).await
+        engine.finish(&engine.cancel(&id, None, &order()).await?, std::future::pending()).await
     };
     let report = with_engine(&project, cancel).await?;
     assert_eq!((report.state, report.items[&ItemState::Withdrawn]), (RunState::Cancelled, 3));

@@ -121,7 +121,9 @@ async fn cancel_stops_a_command_and_cleanup_runs(world: World) -> Result<()> {
     let project = world.project(pipeline);
     let cancel = async |engine: &Engine| {
         eventually(async || world.read("trace") == "up\n").await;
-        engine.finish(&engine.cancel(&engine.start(&day(1)).await?.run, &order()).await?, std::future::pending()).await
+        engine
+            .finish(&engine.cancel(&engine.start(&day(1)).await?.run, None, &order()).await?, std::future::pending())
+            .await
     };
     let (driven, cancelled) = tokio::join!(run(&project), with_engine(&project, cancel));
     assert_eq!([driven?.state, cancelled?.state], [RunState::Cancelled; 2]);
