@@ -137,10 +137,15 @@ pub(crate) fn quoted(text: &str) -> String {
 
 /// The operator's name and reason, for the audit trail.
 pub(crate) fn order(why: &str) -> Result<Order> {
+    Ok(Order::new(&operator()?, why)?)
+}
+
+/// The name of whoever gave the command.
+pub(crate) fn operator() -> Result<String> {
     let named = std::env::var("RECOUP_OPERATOR").ok().filter(|name| !name.trim().is_empty());
     let operator = named.or_else(|| whoami::username().ok());
     let nameless = || Failure::usage("this user has no login name for the audit trail; set RECOUP_OPERATOR");
-    Ok(Order::new(&operator.ok_or_else(nameless)?, why)?)
+    operator.ok_or_else(nameless)
 }
 
 /// Fails with a suggestion unless `name` is among `known`.

@@ -13,6 +13,7 @@
 //! ```
 
 mod batch;
+mod console;
 mod destination;
 mod error;
 mod file_spec;
@@ -51,6 +52,7 @@ pub fn load(path: &Path) -> Result<Project> {
 pub fn load_with(path: &Path, env: &dyn Fn(&str) -> Option<String>) -> Result<Project> {
     let base = folder_of(path)?;
     let root = include::read_all(path)?.expand(&["store", "databases", "destinations"], env)?;
+    let root = console::expand(&root, env)?;
     project::checked(project::whole(&root)?.base(base), &root)
 }
 

@@ -124,6 +124,14 @@ impl Engine {
         self.0.store.name()
     }
 
+    /// Asks the store one question, once.
+    ///
+    /// # Errors
+    /// If it does not answer.
+    pub async fn ping(&self) -> Result<()> {
+        self.0.store.read().await?.now().await.map(drop)
+    }
+
     /// The format version that the store had before [`Engine::connect`] migrated it. A new store had 0.
     pub fn found_version(&self) -> usize {
         self.0.found_version

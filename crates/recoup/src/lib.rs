@@ -39,6 +39,7 @@ mod scheduler;
 pub use async_trait::async_trait;
 pub use clock::Clock;
 pub use context::TaskContext;
+pub use define::{Account, Console, Credential, Rights};
 pub use define::{
     Action, Alerts, Command, Defaults, Destination, Emit, FollowUp, Hook, Notice, Pipeline, Project, Secret, Sql,
     Target, Task,

@@ -1,6 +1,6 @@
 //! The arguments of the commands about schedules.
 
-use std::time::Duration;
+use std::{net::SocketAddr, time::Duration};
 
 use clap::{ArgGroup, Args};
 
@@ -11,6 +11,12 @@ pub(crate) struct Serve {
     /// How long running tasks have to end after SIGTERM
     #[arg(long, value_name = "DURATION", default_value = "20s", value_parser = recoup::duration::parse)]
     pub grace: Duration,
+    /// Where the console and the API listen; port 0 takes a free one [default: console.listen, or 127.0.0.1:7311]
+    #[arg(long, value_name = "ADDR", value_parser = recoup::Console::parse_listen)]
+    pub listen: Option<SocketAddr>,
+    /// Print a link that signs in, even when the output is not a terminal or there are named operators
+    #[arg(long)]
+    pub print_link: bool,
 }
 
 #[derive(Args)]

@@ -27,7 +27,7 @@ pub(crate) async fn dispatch(command: Command, session: &mut Session) -> Result 
         Command::Migrate => project::migrate(session).await,
         Command::Explain { pipeline, from } => project::explain(session, &pipeline, from.as_deref()),
         Command::Run(args) => run::run(session, args).await,
-        Command::Serve(args) => serve::serve(session, args.grace).await,
+        Command::Serve(args) => serve::serve(session, args).await,
         Command::Schedules => schedules::schedules(session).await,
         Command::Backfill(args) => schedules::backfill(session, args).await,
         Command::Resume(Resume { run: Some(pipeline), why: Some(why), .. }) => {

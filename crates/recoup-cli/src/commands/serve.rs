@@ -1,8 +1,9 @@
 //! `serve`, and the signals that steer it.
 
-use std::time::Duration;
+use std::{io::IsTerminal, net::SocketAddr, time::Duration};
 
 use recoup::{Engine, Server, counted};
+use recoup_web::{Access, App, Listener, Requests};
 use serde_json::json;
 use tokio::{
     signal::unix::{SignalKind, signal},
@@ -11,27 +12,42 @@ use tokio::{
 };
 
 use crate::{
+    args::schedules::Serve,
     exit::{Exit, Failure, Result},
-    output::{say, say_error},
-    session::Session,
+    output::{say, say_error, say_warning},
+    session::{Session, operator},
     stop,
 };
 
-pub(super) async fn serve(session: &mut Session, grace: Duration) -> Result {
+pub(super) async fn serve(session: &mut Session, Serve { grace, listen, print_link }: Serve) -> Result {
     let mut hang_up = signal(SignalKind::hangup()).map_err(Failure::failed)?;
     let mut stop = std::pin::pin!(stop::signal_or(None)?);
-    let mut server = session.connect(session.project()?).await?.serve().await?;
+    let project = session.project()?;
+    // The port and the tokens come first, so that a server that cannot have them starts no work.
+    let listener = match listen.or(project.console.listen) {
+        Some(address) => Some(Listener::bind(address).await?),
+        None => None,
+    };
+    let access = listener.as_ref().map(|_| Access::new(&project)).transpose()?;
+    let engine = session.connect(project).await?;
+    let app = access.map(|access| App::new(engine.clone(), access));
+    let mut server = engine.serve().await?;
+    let mut listening = None;
+    if let Some((listener, app)) = listener.zip(app.clone()) {
+        announce(&app, listener.address(), print_link);
+        listening = Some(listener.serve(app));
+    }
     say(&format!("Serving {}. SIGHUP reloads the configuration, and SIGTERM stops.", what(server.engine())));
     let (stopping, mut retiring) = (watch::Sender::new(false), JoinSet::new());
     loop {
         tokio::select! {
             () = &mut stop => break,
             Some(_) = retiring.join_next() => {}
-            _ = hang_up.recv() => match successor(session, server.engine()).await {
-                Ok(next) => {
+            _ = hang_up.recv() => match successor(session, server.engine(), app.as_ref()).await {
+                Ok((next, answered)) => {
                     let old = std::mem::replace(&mut server, next);
                     old.hand_over().await;
-                    retiring.spawn(retire(old, grace, stopping.subscribe()));
+                    retiring.spawn(retire(old, answered, grace, stopping.subscribe()));
                     say(&format!("Reloaded. Serving {}.", what(server.engine())));
                 }
                 Err(failure) => {
@@ -43,25 +59,55 @@ pub(super) async fn serve(session: &mut Session, grace: Duration) -> Result {
     }
     stopping.send_replace(true);
     let engine = server.engine().clone();
-    tokio::join!(server.stop(grace), retiring.join_all());
+    let answered = async {
+        if let Some(listening) = listening {
+            listening.stop(grace).await;
+        }
+    };
+    tokio::join!(server.stop(grace), retiring.join_all(), answered);
     engine.close().await;
     session.out.either(&json!({ "stopped": true }), "Stopped. What is unfinished goes on at the next start.");
     Ok(Exit::Success)
 }
 
-/// A server for the configuration as it is now.
-async fn successor(session: &Session, current: &Engine) -> Result<Server> {
+/// Says where the console is. The link that signs in is a secret, so it goes to a log only on request.
+fn announce(app: &App, address: SocketAddr, print_link: bool) {
+    let engine = app.engine();
+    let console = &engine.project().console;
+    let url = console.url.clone().unwrap_or_else(|| recoup_web::local_url(address));
+    say(&format!("Listening on http://{address}"));
+    if !address.ip().is_loopback() && !url.starts_with("https:") {
+        say_warning("tokens cross the network in the clear; put a TLS proxy in front, and set `console.url`");
+    }
+    if print_link || (console.operators.is_empty() && std::io::stderr().is_terminal()) {
+        let name = operator().unwrap_or_else(|_| "local".to_owned());
+        say(&format!("Sign in to the console: {url}{}", app.sign_in_path(&name)));
+    } else if console.operators.is_empty() {
+        say("Nobody can sign in to the console. Name someone under `console.operators`, or add --print-link.");
+    } else {
+        say(&format!("The console is at {url}"));
+    }
+}
+
+/// A server for the configuration as it is now, and the requests that still use the old one.
+async fn successor(session: &Session, current: &Engine, app: Option<&App>) -> Result<(Server, Requests)> {
     let project = session.project()?;
     if project.store.expose() != current.project().store.expose() {
         return Err(Failure::usage("`store` has changed, and that takes a restart"));
     }
-    Ok(Engine::connect(project).await?.serve().await?)
+    if project.console.listen != current.project().console.listen {
+        return Err(Failure::usage("`console.listen` has changed, and that takes a restart"));
+    }
+    let access = app.map(|_| Access::new(&project)).transpose()?;
+    let server = Engine::connect(project).await?.serve().await?;
+    let requests = app.zip(access).map(|(app, access)| app.reload(server.engine().clone(), access));
+    Ok((server, requests.unwrap_or_default()))
 }
 
-async fn retire(mut server: Server, grace: Duration, mut stopping: watch::Receiver<bool>) {
+async fn retire(mut server: Server, requests: Requests, grace: Duration, mut stopping: watch::Receiver<bool>) {
     let engine = server.engine().clone();
     tokio::select! {
-        () = server.handed_over() => {}
+        _ = async { tokio::join!(server.handed_over(), requests.answered()) } => {}
         _ = stopping.changed() => server.stop(grace).await,
     }
     engine.close().await;

@@ -145,7 +145,7 @@ pipelines:";
 
     /// Starts `serve`, and waits until it is at work.
     pub(crate) fn serve(&self) -> Running {
-        let mut server = self.spawn("serve");
+        let mut server = self.spawn("serve --listen 127.0.0.1:0");
         server.until_it_says("Serving");
         server
     }

@@ -2,6 +2,7 @@
 
 mod action;
 mod check;
+mod console;
 mod destination;
 mod hook;
 mod names;
@@ -13,6 +14,7 @@ mod sql;
 
 pub use action::{Action, Command, FollowUp, Notice};
 pub(crate) use check::{Checked, Outlet, Under};
+pub use console::{Account, Console, Credential, Rights};
 pub use destination::{Destination, Target};
 pub use hook::{Emit, Hook};
 pub(crate) use hook::{is_key, render_key};

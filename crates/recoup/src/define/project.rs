@@ -5,7 +5,7 @@ use std::{path::PathBuf, time::Duration};
 use indexmap::IndexMap;
 use recoup_core::retry::DEFAULT_MAX_DELAY;
 
-use super::{Checked, Defaults, Destination, Pipeline, Secret};
+use super::{Checked, Console, Defaults, Destination, Pipeline, Secret};
 use crate::{Clock, Result};
 
 /// A store, and the destinations and pipelines that use it.
@@ -17,6 +17,8 @@ pub struct Project {
     pub store: Secret,
     /// Other databases, by name.
     pub databases: IndexMap<String, Secret>,
+    /// Where the console and the HTTP API listen, and who may use them.
+    pub console: Console,
     /// How long the work of a silent process stays its own.
     pub lease: Duration,
     /// How many tasks this process runs at once, over all runs.
@@ -55,6 +57,7 @@ impl Project {
             base: PathBuf::from("."),
             store: store.into(),
             databases: IndexMap::new(),
+            console: Console::default(),
             lease: Duration::from_secs(15),
             workers: 8,
             max_retry_delay: DEFAULT_MAX_DELAY,

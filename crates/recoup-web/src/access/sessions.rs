@@ -1,0 +1,94 @@
+//! Who is signed in. A browser holds a random id, never the token that it signed in with.
+
+use std::{
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use jiff::Timestamp;
+
+use super::{Access, Digest, Operator, Token};
+
+pub(super) const LIFETIME: Duration = Duration::from_secs(7 * 24 * 3600);
+/// Signing in once more ends that operator's oldest session.
+const MOST_FOR_ONE_TOKEN: usize = 50;
+
+/// What outlasts a reload, and ends with the process.
+#[derive(Default)]
+pub(crate) struct Sessions(Mutex<Known>);
+
+#[derive(Default)]
+struct Known {
+    /// The tokens of the links that sign in.
+    invited: Vec<(Digest, Operator)>,
+    /// Oldest first.
+    open: Vec<Session>,
+}
+
+struct Session {
+    id: Digest,
+    token: Digest,
+    ends: Timestamp,
+}
+
+impl Sessions {
+    pub(crate) fn invite(&self, name: &str) -> Token {
+        let token = Token::random();
+        self.known().invited.push((token.digest(), Operator { name: name.to_owned(), may_operate: true }));
+        token
+    }
+
+    pub(super) fn is_invited(&self, token: Digest) -> bool {
+        self.known().invited.iter().any(|(known, _)| *known == token)
+    }
+
+    /// Whose token this is under the configuration in force.
+    pub(super) fn owner(&self, access: &Access, token: Digest) -> Option<Operator> {
+        let known = self.known();
+        let mut all = access.operators.iter().chain(&known.invited);
+        all.find(|(known, _)| *known == token).map(|(_, operator)| operator.clone())
+    }
+
+    /// Opens a session, and gives its id.
+    pub(super) fn open(&self, token: Digest, now: Timestamp) -> Token {
+        let (id, open) = (Token::random(), &mut self.known().open);
+        open.retain(|session| session.ends > now);
+        let own: Vec<_> = (0..open.len()).filter(|at| open[*at].token == token).collect();
+        if own.len() >= MOST_FOR_ONE_TOKEN {
+            open.remove(own[0]);
+        }
+        open.push(Session { id: id.digest(), token, ends: now + LIFETIME });
+        id
+    }
+
+    /// The token that opened this session.
+    pub(super) fn token(&self, id: Digest, now: Timestamp) -> Option<Digest> {
+        self.known().open.iter().find(|session| session.id == id && session.ends > now).map(|session| session.token)
+    }
+
+    pub(super) fn close(&self, id: Digest) {
+        self.known().open.retain(|session| session.id != id);
+    }
+
+    fn known(&self) -> MutexGuard<'_, Known> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_session_ends_with_its_lifetime_or_when_its_owner_has_too_many() {
+        let (sessions, now) = (Sessions::default(), Timestamp::UNIX_EPOCH);
+        let [alice, bob] = ["alice", "bob"].map(Digest::of);
+        let [bobs, first, second] = [bob, alice, alice].map(|token| sessions.open(token, now).digest());
+        assert!(sessions.token(first, now + LIFETIME - Duration::from_secs(1)) == Some(alice));
+        assert!(sessions.token(first, now + LIFETIME).is_none());
+        for _ in 1..MOST_FOR_ONE_TOKEN {
+            sessions.open(alice, now);
+        }
+        assert!([bobs, first, second].map(|id| sessions.token(id, now)) == [Some(bob), None, Some(alice)]);
+    }
+}
