@@ -13,7 +13,8 @@ create table recoup_lease (
     id {id},
     name text not null unique,
     node bigint,
-    epoch bigint not null
+    epoch bigint not null,
+    turn bigint not null default 0
 );
 
 -- One row for each recent transaction, so that a commit whose reply was lost can be looked up.

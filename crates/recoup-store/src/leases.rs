@@ -44,6 +44,9 @@ pub struct Lease {
     pub(crate) node: Node,
     pub(crate) id: i64,
     pub(crate) epoch: i64,
+    pub(crate) name: Arc<str>,
+    /// How many steps of one statement it has begun. They take turns by this lock.
+    pub(crate) turns: Arc<tokio::sync::Mutex<i64>>,
 }
 
 impl Node {
@@ -123,10 +126,12 @@ impl Node {
             {
                 return Ok(None);
             }
-            let (id, take) =
-                (lease.int(0)?, "update recoup_lease set node = $2, epoch = epoch + 1 where id = $1 returning epoch");
+            let (id, take) = (
+                lease.int(0)?,
+                "update recoup_lease set node = $2, epoch = epoch + 1, turn = 0 where id = $1 returning epoch",
+            );
             let epoch = tx.query_one(take, &args![id, self.id()]).await?.int(0)?;
-            Ok(Some(Lease { node: self.clone(), id, epoch }))
+            Ok(Some(Lease { node: self.clone(), id, epoch, name: name.into(), turns: Arc::default() }))
         })
     }
 

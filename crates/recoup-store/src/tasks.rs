@@ -3,7 +3,7 @@
 use recoup_core::{Map, Result, course::Task};
 
 use crate::{
-    Tx,
+    Lease, Tx,
     driver::{Arg, Record, Rows, args},
     to_json,
 };
@@ -46,31 +46,8 @@ impl Tx {
 
     /// Stores these tasks of a run, new or not.
     pub async fn save_tasks(&mut self, run: &str, tasks: &[&Task]) -> Result<()> {
-        let rows = tasks.iter().map(|task| {
-            args![
-                run,
-                &task.name,
-                task.position,
-                task.state.as_str(),
-                task.attempts,
-                task.failures,
-                task.crashes,
-                task.due,
-                task.started_at,
-                task.ended_at,
-                Arg::note(task.error.as_deref()),
-                (!task.outputs.is_empty()).then(|| to_json(&task.outputs)),
-                task.generation
-            ]
-        });
-        let sql = format!(
-            "insert into recoup_task ({TASK}) select * from v where true on conflict (run_id, name) do update set
-                position = excluded.position, state = excluded.state, attempts = excluded.attempts,
-                failures = excluded.failures, crashes = excluded.crashes, due_at = excluded.due_at,
-                started_at = excluded.started_at, ended_at = excluded.ended_at, error = excluded.error,
-                outputs = excluded.outputs, generation = excluded.generation"
-        );
-        self.with_rows(&Rows::new(TASK, rows), &sql).await.map(drop)
+        let (rows, sql) = upsert(run, tasks);
+        self.with_rows(&rows, &sql).await.map(drop)
     }
 
     /// Records that a task has made progress, so that its earlier crashes were no loop.
@@ -105,6 +82,45 @@ impl Tx {
             |row: &Record| Ok(LogPiece { attempt: row.int(0)?, bytes: row.int(1)?..row.int(2)?, text: row.text(3)? });
         self.query(sql, &args![id.run, id.task, attempt, byte]).await?.iter().map(read).collect()
     }
+}
+
+impl Lease {
+    /// A step that does nothing but [`Tx::save_tasks`], and so needs only one round trip.
+    ///
+    /// # Errors
+    /// As any step.
+    pub async fn save_tasks(&self, run: &str, tasks: &[&Task]) -> Result<()> {
+        let (rows, sql) = upsert(run, tasks);
+        self.step_at_once(&rows, &sql).await
+    }
+}
+
+fn upsert<'a>(run: &'a str, tasks: &[&'a Task]) -> (Rows<'a>, String) {
+    let rows = tasks.iter().map(|task| {
+        args![
+            run,
+            &task.name,
+            task.position,
+            task.state.as_str(),
+            task.attempts,
+            task.failures,
+            task.crashes,
+            task.due,
+            task.started_at,
+            task.ended_at,
+            Arg::note(task.error.as_deref()),
+            (!task.outputs.is_empty()).then(|| to_json(&task.outputs)),
+            task.generation
+        ]
+    });
+    let sql = format!(
+        "insert into recoup_task ({TASK}) select * from v where true on conflict (run_id, name) do update set
+                position = excluded.position, state = excluded.state, attempts = excluded.attempts,
+                failures = excluded.failures, crashes = excluded.crashes, due_at = excluded.due_at,
+                started_at = excluded.started_at, ended_at = excluded.ended_at, error = excluded.error,
+                outputs = excluded.outputs, generation = excluded.generation"
+    );
+    (Rows::new(TASK, rows), sql)
 }
 
 fn read_task(row: &Record) -> Result<Task> {

@@ -3,6 +3,7 @@
 mod args;
 pub(crate) mod postgres;
 mod record;
+mod spare;
 pub(crate) mod sqlite;
 
 use std::{path::Path, sync::Arc, time::Duration};
@@ -158,13 +159,24 @@ impl Tx {
     pub async fn commit(mut self) -> Result<()> {
         // After an error that nobody passed on, PostgreSQL would answer a bare `commit` by rolling back in silence.
         self.script("select 1; commit").await?;
-        self.open = false;
+        self.ended();
         Ok(())
     }
 
     /// Rolls back, and keeps the connection for the next transaction.
     pub async fn rollback(mut self) {
-        self.open = self.abandoned || self.script("rollback").await.is_err();
+        if self.abandoned || self.script("rollback").await.is_err() {
+            self.open = true;
+        } else if self.open {
+            self.ended();
+        }
+    }
+
+    fn ended(&mut self) {
+        self.open = false;
+        if let Connection::Postgres(c) = &mut self.connection {
+            c.inner.set_idle();
+        }
     }
 
     /// Says that a statement was given up and may still be running, so that a rollback does not wait for it.

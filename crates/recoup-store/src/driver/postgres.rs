@@ -9,14 +9,16 @@ use std::{
 use futures_util::TryStreamExt;
 use recoup_core::{Error, ErrorKind, Result};
 use sqlx::{
-    Arguments, AssertSqlSafe, ConnectOptions, Connection as _, Executor, PgPool, Postgres, SqlSafeStr,
-    pool::PoolConnection,
+    Arguments, AssertSqlSafe, ConnectOptions, Connection as _, Executor, Postgres, SqlSafeStr,
     postgres::{PgArguments, PgConnectOptions, PgDatabaseError, PgPoolOptions, PgSeverity, PgTransactionManager},
     query::Query,
 };
 use sqlx_core::transaction::TransactionManager;
 
-use super::{Arg, Dialect, Record, Rows};
+use super::{
+    Arg, Dialect, Record, Rows,
+    spare::{Connections, Lent},
+};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const OLDEST_SERVER: u32 = 140_000;
@@ -63,7 +65,9 @@ pub(crate) type Tables = Arc<Mutex<HashMap<String, crate::Table>>>;
 
 #[derive(Clone)]
 pub(crate) struct Pool {
-    pub connections: PgPool,
+    pub connections: Connections,
+    /// The value of `synchronous_commit` for our own commits.
+    durability: &'static str,
     pub begin: Arc<str>,
     pub begin_snapshot: Arc<str>,
     casts: Casts,
@@ -71,7 +75,7 @@ pub(crate) struct Pool {
 }
 
 pub(crate) struct Connection {
-    pub inner: PoolConnection<Postgres>,
+    pub inner: Lent,
     pub casts: Casts,
     pub tables: Tables,
     /// `None` if it is not known.
@@ -124,9 +128,8 @@ impl Pool {
         // A stricter setting, such as remote_apply, is left alone.
         let durability: String =
             sqlx::query_scalar("show synchronous_commit").fetch_one(&mut first).await.map_err(super::translate)?;
-        if durability != "remote_apply" {
-            begin += "; set local synchronous_commit = on";
-        }
+        let durability = if durability == "remote_apply" { "remote_apply" } else { "on" };
+        begin += &format!("; set local synchronous_commit = {durability}");
         let mut begin_snapshot = "begin isolation level repeatable read read only".to_owned();
         // Stops the statement of a client that died. Servers on Windows lack it.
         let notice_death = "; set local client_connection_check_interval = 1000";
@@ -137,9 +140,10 @@ impl Pool {
         begin += &format!("; {}", Planner::Ours.script());
         let _ = first.close().await;
         let pool = PgPoolOptions::new().max_connections(connections).acquire_timeout(CONNECT_TIMEOUT);
-        let connections = pool.test_before_acquire(false).connect_lazy_with(options);
+        let connections = Connections::new(pool.test_before_acquire(false).connect_lazy_with(options));
         Ok(Self {
             connections,
+            durability,
             begin: begin.into(),
             begin_snapshot: begin_snapshot.into(),
             casts: Casts::default(),
@@ -155,6 +159,30 @@ impl Pool {
             tables: Arc::clone(&self.tables),
             planner: Some(planner),
         })
+    }
+
+    /// Runs `fence`, which must return whether to go on, and then `sql` over `rows`, as one durable statement outside
+    /// any transaction block. It is planned with the server's own settings. True if it went on.
+    pub(crate) async fn at_once(&self, (fence, args): (&str, &[Arg<'_>]), rows: &Rows<'_>, sql: &str) -> Result<bool> {
+        let mut bound = PgArguments::default();
+        for arg in args {
+            match arg {
+                Arg::Int(value) => bound.add(value),
+                Arg::Text(value) => bound.add(value.as_deref()),
+            }
+            .map_err(Error::failed)?;
+        }
+        let sql = format!(
+            "with fence(passed) as ({fence}), v({}) as ({} where (select passed from fence)), written as ({sql})
+            select set_config('synchronous_commit', '{}', true) from fence where passed",
+            rows.names,
+            bind_arrays(rows, &mut bound)?,
+            self.durability
+        );
+        let mut connection = self.acquire(Planner::Users).await?;
+        let passed = !connection.fetch(sql, bound).await?.is_empty();
+        connection.inner.set_idle();
+        Ok(passed)
     }
 
     /// A connection in a read-only transaction, which carries our planner settings and ends when it is dropped.
@@ -182,7 +210,7 @@ impl Connection {
 
     pub(crate) async fn with_arrays(&mut self, rows: &Rows<'_>, sql: &str) -> Result<Vec<Record>> {
         let mut bound = PgArguments::default();
-        let sql = format!("{} {sql}", bind_arrays(rows, &mut bound)?);
+        let sql = format!("with v({}) as ({}) {sql}", rows.names, bind_arrays(rows, &mut bound)?);
         self.fetch(sql, bound).await
     }
 
@@ -190,7 +218,7 @@ impl Connection {
         let (mut bound, mut parts, mut returned) =
             (PgArguments::default(), Vec::new(), "select 0 where false".to_owned());
         for (at, (rows, sql)) in statements.iter().enumerate() {
-            parts.push(format!("s{at} as ({} {sql})", bind_arrays(rows, &mut bound)?));
+            parts.push(format!("s{at} as (with v({}) as ({}) {sql})", rows.names, bind_arrays(rows, &mut bound)?));
             if sql.ends_with("returning id") {
                 returned += &format!(" union all select id from s{at}");
             }
@@ -204,7 +232,7 @@ impl Connection {
     }
 }
 
-/// Binds each column as an array, and gives the clause that makes them the table `v`.
+/// Binds each column as an array, and gives the query that makes rows of them.
 fn bind_arrays(rows: &Rows<'_>, bound: &mut PgArguments) -> Result<String> {
     let mut arrays = Vec::new();
     for column in 0..rows.width {
@@ -216,7 +244,7 @@ fn bind_arrays(rows: &Rows<'_>, bound: &mut PgArguments) -> Result<String> {
         .map_err(Error::failed)?;
         arrays.push(format!("${}", bound.len()));
     }
-    Ok(format!("with v({}) as (select * from unnest({}))", rows.names, arrays.join(", ")))
+    Ok(format!("select * from unnest({})", arrays.join(", ")))
 }
 
 fn int(arg: &Arg<'_>) -> Option<i64> {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use recoup_core::{Error, ErrorKind, Result};
-use recoup_store::{Node, transact};
+use recoup_store::{Node, Task, transact};
 use testbed::Proxy;
 use tokio::sync::Barrier;
 
@@ -134,6 +134,36 @@ async fn a_postgres_step_applies_once_wherever_its_connection_is_cut() -> Result
     }
     node.heartbeat().await?;
     assert!(store.rows("select * from recoup_commit", "step").await?.is_empty(), "finished steps are forgotten");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_postgres_step_of_one_statement_applies_once_and_is_fenced() -> Result<()> {
+    let store = Store::postgres().await;
+    let count = "insert into t values (1, case current_setting('synchronous_commit') when 'on' then 1 else 0 end)";
+    let admin = sqlx::PgPool::connect(&store.url).await.unwrap();
+    let spy = format!(
+        "create table t (id bigint, n bigint);
+        create function spy() returns trigger language plpgsql as $$ begin {count}; return null; end $$;
+        create constraint trigger spy after insert or update on recoup_task initially deferred
+            for each row execute function spy();
+        do $$ begin execute format('alter database %I set synchronous_commit = off', current_database()); end $$"
+    );
+    sqlx::raw_sql(sqlx::AssertSqlSafe(spy)).execute(&admin).await.unwrap();
+    let durable_writes = async || store.lines("select 1 as id, sum(n) from t", "id").await;
+    let proxy = Proxy::start(&store.url);
+    let node = Node::join(&connect(&proxy.url()).await?, "a", 1, MINUTE).await?;
+    let lease = node.acquire("run", |_| false).await?.unwrap();
+    for (done, cut) in (1..).zip([Proxy::cut_before, Proxy::cut_after]) {
+        cut(&proxy, b"marker", 1);
+        lease.save_tasks("run", &[&Task::new("marker", done)]).await?;
+        assert_eq!((proxy.cuts(), durable_writes().await?), (done, vec![format!("1|{done}")]));
+    }
+    let successor = store.node("a", 2, MINUTE).await?.acquire("run", |_| true).await?.unwrap();
+    assert_eq!(lease.save_tasks("run", &[&Task::new("marker", 3)]).await.unwrap_err().kind(), ErrorKind::Replaced);
+    assert_eq!(store.db.read().await?.tasks("run").await?, [Task::new("marker", 2)]);
+    successor.save_tasks("run", &[&Task::new("marker", 4)]).await?;
+    assert_eq!(store.db.read().await?.tasks("run").await?, [Task::new("marker", 4)]);
     Ok(())
 }
 

@@ -214,10 +214,15 @@ impl<'a> Driver<'a> {
     async fn commit(&mut self, shift: Shift) -> Result<()> {
         let mut checkpoints = HashMap::new();
         if self.course.board.has_changes() || !self.starting.is_empty() {
-            let has_alerts;
-            (checkpoints, has_alerts) = transact!(self.lease.step(), |tx| self.save(tx).await)?;
-            if has_alerts {
-                self.shared.new_events.send_replace(());
+            let board = &self.course.board;
+            if self.has_only_tasks_to_save() {
+                self.lease.save_tasks(&board.run.id, &board.changed().collect::<Vec<_>>()).await?;
+            } else {
+                let has_alerts;
+                (checkpoints, has_alerts) = transact!(self.lease.step(), |tx| self.save(tx).await)?;
+                if has_alerts {
+                    self.shared.new_events.send_replace(());
+                }
             }
             self.course.board.saved();
             self.course.news.clear();
@@ -251,6 +256,17 @@ impl<'a> Driver<'a> {
         Ok(())
     }
 
+    /// True of most turns, which then take one round trip.
+    fn has_only_tasks_to_save(&self) -> bool {
+        let Course { board, news, .. } = &self.course;
+        let has_more = board.run != *board.stored() || board.restarted().next().is_some() || !news.is_empty();
+        !has_more && board.has_changes() && self.logs.is_empty() && self.starting_with_checkpoints().next().is_none()
+    }
+
+    fn starting_with_checkpoints(&self) -> impl Iterator<Item = usize> {
+        self.starting.iter().copied().filter(|job| self.course.board.program.jobs[*job].kind.has_checkpoint())
+    }
+
     /// Gives the checkpoints of the jobs that start, and whether there may be a new alert.
     async fn save(&self, tx: &mut Tx) -> Result<(HashMap<usize, Checkpoint>, bool)> {
         let board = &self.course.board;
@@ -260,7 +276,7 @@ impl<'a> Driver<'a> {
             tx.append_log(id(*job), piece, LONGEST_LOG).await?;
         }
         let mut checkpoints = HashMap::new();
-        for &job in self.starting.iter().filter(|job| board.program.jobs[**job].kind.has_checkpoint()) {
+        for job in self.starting_with_checkpoints() {
             checkpoints.insert(job, tx.open_checkpoint(id(job)).await?);
         }
         Ok((checkpoints, self.shared.announce(tx, &self.course).await?))

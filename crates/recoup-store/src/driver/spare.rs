@@ -1,0 +1,106 @@
+//! Hands a PostgreSQL connection from one transaction straight to the next.
+//!
+//! The pool pings each connection that comes back, which is one more round trip, and lends out the coldest first.
+
+use std::{
+    ops::{Deref, DerefMut},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use sqlx::{PgConnection, PgPool, Postgres, pool::PoolConnection};
+
+/// A pool, and at most one of its connections kept at hand.
+#[derive(Clone)]
+pub(crate) struct Connections {
+    pool: PgPool,
+    shelf: Arc<Mutex<Shelf>>,
+}
+
+#[derive(Default)]
+struct Shelf {
+    spare: Option<PoolConnection<Postgres>>,
+    /// Callers in the pool's queue, who would never see a spare.
+    waiting: usize,
+}
+
+/// A connection on loan.
+pub(crate) struct Lent {
+    connection: Option<PoolConnection<Postgres>>,
+    from: Connections,
+    is_idle: bool,
+}
+
+struct Waiting<'a>(&'a Connections);
+
+impl Connections {
+    pub(super) fn new(pool: PgPool) -> Self {
+        Self { pool, shelf: Arc::default() }
+    }
+
+    pub(super) async fn acquire(&self) -> sqlx::Result<Lent> {
+        let connection = match self.spare_or_wait() {
+            Ok(spare) => spare,
+            Err(_waiting) => self.pool.acquire().await?,
+        };
+        Ok(Lent { connection: Some(connection), from: self.clone(), is_idle: false })
+    }
+
+    pub(super) async fn close(&self) {
+        let closed = self.pool.close();
+        self.shelf().spare = None;
+        closed.await;
+    }
+
+    fn spare_or_wait(&self) -> Result<PoolConnection<Postgres>, Waiting<'_>> {
+        let mut shelf = self.shelf();
+        shelf.spare.take().ok_or_else(|| {
+            shelf.waiting += 1;
+            Waiting(self)
+        })
+    }
+
+    fn shelf(&self) -> MutexGuard<'_, Shelf> {
+        self.shelf.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        self.0.shelf().waiting -= 1;
+    }
+}
+
+impl Lent {
+    /// Says that its transaction has ended and every reply is read, so that it needs no ping.
+    pub(super) fn set_idle(&mut self) {
+        self.is_idle = true;
+    }
+
+    /// Has it closed once it is dropped, which stops its statement and rolls back.
+    pub(super) fn close_on_drop(&mut self) {
+        self.connection.iter_mut().for_each(PoolConnection::close_on_drop);
+    }
+}
+
+impl Deref for Lent {
+    type Target = PgConnection;
+
+    fn deref(&self) -> &PgConnection {
+        self.connection.as_ref().expect("only dropping takes the connection")
+    }
+}
+
+impl DerefMut for Lent {
+    fn deref_mut(&mut self) -> &mut PgConnection {
+        self.connection.as_mut().expect("only dropping takes the connection")
+    }
+}
+
+impl Drop for Lent {
+    fn drop(&mut self) {
+        let mut shelf = self.from.shelf();
+        if self.is_idle && shelf.waiting == 0 && shelf.spare.is_none() && !self.from.pool.is_closed() {
+            shelf.spare = self.connection.take();
+        }
+    }
+}
