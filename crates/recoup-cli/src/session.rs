@@ -35,15 +35,18 @@ impl Session {
     }
 
     /// As [`Session::project`], for a command that sends nothing and so needs no destination's secrets.
+    ///
+    /// It shows sensitive fields, since whoever can run it can read the store.
     pub(crate) fn project_for_reading(&mut self) -> Result<Project> {
         self.ensure_configured()?;
-        match recoup_config::load(self.config_path()) {
+        let project = match recoup_config::load(self.config_path()) {
             Err(error) if error.is_unset_variable() => {
                 self.store_only = Some(error.message().to_owned());
-                Ok(recoup_config::load_store_only(self.config_path())?)
+                recoup_config::load_store_only(self.config_path())?
             }
-            loaded => Ok(loaded?),
-        }
+            loaded => loaded?,
+        };
+        Ok(Project { show_sensitive: true, ..project })
     }
 
     fn ensure_configured(&self) -> Result<()> {

@@ -52,6 +52,7 @@ fn column(node: &Node) -> Result<Column> {
             name: String::new(),
             from: fields.get("from", Node::text)?,
             optional: fields.get("optional", Node::bool)?.unwrap_or_default(),
+            sensitive: fields.get("sensitive", Node::bool)?.unwrap_or_default(),
             decimal_mark: fields.get("decimal_mark", Node::parse)?,
             implied_decimals: fields.get("implied_decimals", Node::count)?,
             unit: fields.get("unit", Node::text)?,

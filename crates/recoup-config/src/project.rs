@@ -61,6 +61,7 @@ fn rest(top: &mut Fields<'_>, project: &mut Project) -> Result<()> {
     })?;
     top.set("shutdown_grace", &mut project.shutdown_grace, Node::duration)?;
     top.set("alerts", &mut project.alerts, alerts)?;
+    top.set("sensitive", &mut project.sensitive, Node::names)?;
     top.set("pipelines", &mut project.pipelines, |all| all.named(|node| pipeline(node, &shared)))?;
     top.allow(&["include"]);
     Ok(())

@@ -29,4 +29,4 @@ pub use error::{Error, ErrorKind, Result};
 pub use number::{counted, grouped};
 pub use rust_decimal::Decimal;
 pub use suggest::unknown_name;
-pub use value::{Map, Value};
+pub use value::{MASKED, Map, Value};

@@ -11,6 +11,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Decimal, Error, Result, Text};
 
+/// What stands in for the value of a sensitive field.
+pub const MASKED: &str = "[masked]";
+
 /// Named values, in the order written.
 pub type Map = IndexMap<Text, Value>;
 

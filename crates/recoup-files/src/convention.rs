@@ -3,7 +3,7 @@
 use recoup_core::Result;
 
 use crate::{
-    cell::{Field, Readings, excerpt},
+    cell::{Field, Readings, excerpt, excerpt_if},
     format::{Cell, RawRow, Role, Source, at_line},
 };
 
@@ -85,6 +85,7 @@ impl Tally {
     pub(crate) fn conclude(self, field: &mut Field) -> Result<()> {
         if let Some((line, value)) = self.doubt() {
             let (name, remedy) = (field.name(), field.remedy(value, self.possible));
+            let value = excerpt_if(field.may_quote(), value);
             let cause = format!("`{value}` can be read in more than one way, and no other value settles it");
             return Err(at_line(*line, format!("column `{name}`: {cause}; {remedy}")));
         }

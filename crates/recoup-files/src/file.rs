@@ -127,7 +127,7 @@ impl OpenFile {
             invalid = Some(format!(
                 "the row looks like a total (`{}`); remove it or declare it as `trailer`, or set `total_rows: data` if \
                  it is none",
-                crate::cell::excerpt(self.row.raw())
+                crate::cell::excerpt_if(self.spec.may_quote_rows(), self.row.raw())
             ));
         }
         Ok(Record { line: self.row.line, values, invalid, raw: 0..0 })

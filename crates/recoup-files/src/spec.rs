@@ -49,6 +49,8 @@ pub struct Column {
     pub kind: ColumnType,
     /// Whether a file may lack it. Its values are then null.
     pub optional: bool,
+    /// Whether its values are masked, and kept out of messages.
+    pub sensitive: bool,
     /// What comes before a number's fraction. By default the column's values decide.
     pub decimal_mark: Option<DecimalMark>,
     /// How many of the last digits are the fraction, in numbers that are written without a mark.
@@ -160,6 +162,11 @@ impl FileSpec {
     }
 
     /// The format, if the settings alone decide it.
+    /// Whether a message may quote a row, or cells that it cannot tell the column of.
+    pub(crate) fn may_quote_rows(&self) -> bool {
+        !self.columns.iter().any(|column| column.sensitive)
+    }
+
     pub(crate) fn declared_format(&self) -> Option<Format> {
         self.format.or_else(|| self.columns.iter().any(|column| column.width.is_some()).then_some(Format::FixedWidth))
     }

@@ -120,6 +120,7 @@ create table recoup_skip (
     class text not null,
     cause text not null,
     raw text not null,
+    masked text,
     primary key (run_id, task, row_number)
 );
 

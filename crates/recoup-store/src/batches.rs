@@ -38,6 +38,9 @@ pub struct Skip {
     pub cause: String,
     /// The row as the source had it.
     pub raw: String,
+    /// Its columns as JSON with the sensitive ones masked, if any field was sensitive when it was skipped.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub masked: Option<String>,
 }
 
 /// Which skips of a run to list.
@@ -94,9 +97,19 @@ impl Tx {
     pub async fn add_skips(&mut self, skips: &[Skip]) -> Result<()> {
         let rows = skips.iter().map(|skip| {
             let (cause, raw) = (Arg::note(&*skip.cause), Arg::note(&*skip.raw));
-            args![&skip.run, &skip.task, skip.row, &skip.file, skip.line, skip.class.as_str(), cause, raw]
+            args![
+                &skip.run,
+                &skip.task,
+                skip.row,
+                &skip.file,
+                skip.line,
+                skip.class.as_str(),
+                cause,
+                raw,
+                skip.masked.as_ref()
+            ]
         });
-        let rows = Rows::new("run_id, task, row_number, origin, line, class, cause, raw", rows);
+        let rows = Rows::new("run_id, task, row_number, origin, line, class, cause, raw, masked", rows);
         self.with_rows(&rows, "insert into recoup_skip select * from v").await.map(drop)
     }
 
@@ -122,6 +135,7 @@ impl Tx {
                 class: row.parse(5)?,
                 cause: row.text(6)?,
                 raw: row.text(7)?,
+                masked: row.maybe_text(8)?,
             })
         };
         self.query(&sql, &filter.args).await?.iter().map(read).collect()

@@ -9,9 +9,10 @@ use recoup_core::course::{Board, Occasion};
 use recoup_store::{Checkpoint, Lease, Task, TaskId};
 
 use crate::{
-    Map, Result, Scope, Value,
+    Map, Result, Scope, Text, Value,
     define::{Names, Plan, PlannedTask},
     engine::Shared,
+    sensitive::Mask,
 };
 
 /// The run and task that a function, source or sink works for.
@@ -134,6 +135,12 @@ impl TaskContext {
             self.index,
             &Default::default(),
         ))
+    }
+
+    /// Masks the sensitive ones among `fields`, the params and the outputs of earlier tasks.
+    pub(crate) fn mask<'a>(&'a self, fields: impl IntoIterator<Item = (&'a Text, &'a Value)>) -> Mask<'a> {
+        let given = self.vars.iter().filter(|(name, _)| matches!(name.as_str(), "params" | "tasks"));
+        self.shared.checked.sensitive.mask(given.chain(fields))
     }
 
     pub(crate) fn id(&self) -> TaskId<'_> {

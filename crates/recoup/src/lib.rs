@@ -35,6 +35,7 @@ pub mod outbox;
 mod query;
 mod run;
 mod scheduler;
+mod sensitive;
 
 pub use async_trait::async_trait;
 pub use clock::Clock;
@@ -48,7 +49,7 @@ pub use engine::Engine;
 pub use explain::{DestinationPolicy, Explanation, Retry, TaskPolicy};
 pub use query::{ItemDetail, ItemSummary, RunSummary};
 pub use recoup_core::{
-    Decimal, Error, ErrorKind, Map, Result, Row, Text, Value,
+    Decimal, Error, ErrorKind, MASKED, Map, Result, Row, Text, Value,
     breaker::BreakerRules,
     counted,
     deadline::Deadline,

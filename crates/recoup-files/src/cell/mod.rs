@@ -8,7 +8,7 @@ mod text;
 use jiff::tz::TimeZone;
 use recoup_core::{Result, Value};
 
-pub(crate) use self::text::{excerpt, heading_key, trim};
+pub(crate) use self::text::{excerpt, excerpt_if, heading_key, trim};
 use self::{
     amount::{Amount, Number},
     currency::Currency,
@@ -73,6 +73,10 @@ impl Field {
 
     pub(crate) fn name(&self) -> &str {
         &self.column.name
+    }
+
+    pub(crate) fn may_quote(&self) -> bool {
+        !self.column.sensitive
     }
 
     pub(crate) fn kind(&self) -> ColumnType {
@@ -166,6 +170,10 @@ impl Field {
         };
         match cell.text {
             "" => format!("column `{}` {cause}", self.name()),
+            // What follows a colon may quote a part of the value.
+            _ if self.column.sensitive => {
+                format!("column `{}` {}", self.name(), cause.split(": `").next().unwrap_or_default())
+            }
             text => format!("column `{}`: `{}` {cause}", self.name(), excerpt(text)),
         }
     }

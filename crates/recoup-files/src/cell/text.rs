@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use recoup_core::Value;
+use recoup_core::{MASKED, Value};
 use unicode_normalization::{IsNormalized, UnicodeNormalization, is_nfc_quick};
 
 use super::Fault;
@@ -25,6 +25,11 @@ pub(crate) fn trim(text: &str) -> &str {
 pub(crate) fn heading_key(heading: &str) -> String {
     let lower = trim(heading).nfc().collect::<String>().to_lowercase().replace('_', " ");
     lower.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+/// An [`excerpt`], if one may be given.
+pub(crate) fn excerpt_if(allowed: bool, text: &str) -> String {
+    if allowed { excerpt(text) } else { MASKED.to_owned() }
 }
 
 /// The start of `text`, fit for one line of a message.

@@ -5,7 +5,7 @@ use recoup_core::{Error, Result};
 use super::{Form, RawRow, Role, Span, at_line};
 use crate::{
     Column, ColumnType, FileSpec,
-    cell::{excerpt, heading_key, trim},
+    cell::{excerpt, excerpt_if, heading_key, trim},
     limits,
 };
 
@@ -26,6 +26,7 @@ pub(super) struct Layout {
     pub width: usize,
     columns: Vec<Place>,
     trailer: Option<(String, Vec<Place>)>,
+    may_quote: bool,
 }
 
 #[derive(Clone)]
@@ -65,6 +66,7 @@ impl<'a> HeaderSearch<'a> {
             width: headings.iter().rposition(|heading| !heading.is_empty()).map_or(0, |last| last + 1),
             columns: places(&self.spec.columns)?,
             trailer: trailer.transpose()?,
+            may_quote: self.spec.may_quote_rows(),
         }))
     }
 
@@ -83,7 +85,12 @@ impl<'a> HeaderSearch<'a> {
         let filled: Vec<&str> = headings.iter().copied().filter(|heading| !heading.is_empty()).collect();
         let found = self.spec.columns.len() - missing.len();
         if !filled.is_empty() && self.nearest.as_ref().is_none_or(|best| (found, filled.len()) > (best.0, best.1)) {
-            let words = format!("the nearest is line {line}, which lacks {} and has {}", list(missing), list(&filled));
+            let mut words = format!("the nearest is line {line}, which lacks {}", list(missing));
+            // A row with none of the headings may be one of data.
+            if self.spec.may_quote_rows() || self.spec.columns.iter().any(|column| headings.contains(&column.heading()))
+            {
+                words += &format!(" and has {}", list(&filled));
+            }
             self.nearest = Some((found, filled.len(), words));
         }
     }
@@ -108,7 +115,7 @@ impl Layout {
             if let Some(extra) =
                 row.cells.iter().skip(self.width).map(|span| row.text_of(span)).find(|text| !text.is_empty())
             {
-                let (width, extra) = (self.width, excerpt(extra));
+                let (width, extra) = (self.width, excerpt_if(self.may_quote, extra));
                 let cause =
                     format!("the row has more filled cells than the header's {width}: `{extra}` has no heading");
                 return Err(at_line(row.line, cause + "; give it one, or quote the value that holds the delimiter"));

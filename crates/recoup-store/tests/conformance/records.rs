@@ -119,6 +119,7 @@ async fn receipts(store: Store) -> Result<()> {
 
 async fn skips(store: Store) -> Result<()> {
     let skip = |task: &str, row, class| Skip {
+        masked: Some("{}".into()),
         run: "run".into(),
         task: task.into(),
         row,

@@ -48,7 +48,8 @@ impl Prepared {
                 }
                 RowPlan::Reject(rejection) | RowPlan::Repeat(rejection) => {
                     if let (RowPlan::Reject(_), Err(limit)) = (plan, batch.skip.allow(rejection, &tally.skipped)) {
-                        let (place, Rejection { class, cause }) = (place(&self.chunk.origin, record.line), rejection);
+                        let Skip { class, cause, .. } = self.skip(task, number, record, rejection);
+                        let place = place(&self.chunk.origin, record.line);
                         return Err(Error::failed(format!("{place}: {class}: {cause} ({limit})")));
                     }
                     records.skips.push(self.skip(task, number, record, rejection));
@@ -66,11 +67,25 @@ impl Prepared {
     }
 
     fn skip(&self, task: &TaskContext, row: u64, record: &Record, rejection: &Rejection) -> Skip {
-        let as_json = || Value::from(Row { columns: &self.chunk.columns, values: &record.values }.to_map()).to_json();
+        let fields = || Row { columns: &self.chunk.columns, values: &record.values }.to_map();
+        let mask = task.mask(self.chunk.columns.iter().zip(&record.values));
+        // The text of a line cannot be masked: it may hold a value in any spelling, or in a column that is not read.
+        let masked = (!task.shared.checked.sensitive.is_empty()).then(|| Value::from(mask.map(&fields())).to_json());
+        let as_json = || Value::from(fields()).to_json();
         let raw =
             self.chunk.raw.get(record.raw.clone()).filter(|raw| !raw.is_empty()).map_or_else(as_json, str::to_owned);
         let (run, task, file) = (task.run_id().to_owned(), task.task().to_owned(), self.chunk.origin.clone());
-        Skip { run, task, row, file, line: record.line, class: rejection.class, cause: rejection.cause.clone(), raw }
+        Skip {
+            run,
+            task,
+            row,
+            file,
+            line: record.line,
+            class: rejection.class,
+            cause: mask.text(&rejection.cause),
+            raw,
+            masked,
+        }
     }
 }
 

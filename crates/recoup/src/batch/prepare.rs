@@ -134,7 +134,10 @@ impl Preparer {
                 Err(error) if error.kind() == ErrorKind::Invalid => {
                     RowPlan::Reject(Rejection::new(SkipClass::Invalid, error.to_string()))
                 }
-                Err(error) => return Err(error.context(super::books::place(&chunk.origin, record.line))),
+                Err(error) => {
+                    let error = self.task.mask(self.columns.iter().zip(&record.values)).error(error);
+                    return Err(error.context(super::books::place(&chunk.origin, record.line)));
+                }
             });
         }
         chunk.columns = self.columns.clone();

@@ -72,7 +72,10 @@ impl WriteChunks<'_> {
                     rows.push(row);
                 }
             }
-            for (at, rejection) in writer.write(tx, &rows, &mut progress.sink_position).await? {
+            let written = writer.write(tx, &rows, &mut progress.sink_position).await;
+            let fields =
+                places.iter().zip(&rows).flat_map(|((chunk, _), row)| chunks[*chunk].chunk.columns.iter().zip(*row));
+            for (at, rejection) in written.map_err(|error| self.task.mask(fields).error(error))? {
                 let (chunk, at) =
                     places.get(at).ok_or_else(|| Error::failed("the sink rejected a row that it was not given"))?;
                 rejected[*chunk].push((*at, rejection));

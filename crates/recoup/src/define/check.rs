@@ -7,7 +7,7 @@ use recoup_core::{delivery::Rules, gate::Limits};
 use recoup_store::Database;
 
 use super::{Action, Alerts, Plan, Project, names::one_of};
-use crate::{Error, Result, handler::Handler, unknown_name};
+use crate::{Error, Result, handler::Handler, sensitive::Sensitive, unknown_name};
 
 const LONGEST_NAME: usize = 100;
 const SHORTEST_LEASE: Duration = Duration::from_millis(200);
@@ -29,6 +29,7 @@ pub(crate) struct Checked {
     pub plans: IndexMap<String, Arc<Plan>>,
     /// The destinations that alerts and notices go to.
     pub alerted: BTreeSet<String>,
+    pub sensitive: Sensitive,
 }
 
 /// A destination, ready to send.
@@ -81,7 +82,7 @@ impl Checked {
                 alerted.insert(notice.to.clone());
             }
         }
-        Ok(Self { outlets, plans, alerted })
+        Ok(Self { outlets, plans, alerted, sensitive: Sensitive::of(project).under("sensitive")? })
     }
 
     pub(crate) fn plan(&self, pipeline: &str) -> Result<&Arc<Plan>> {

@@ -37,6 +37,10 @@ pub struct Project {
     pub alerts: Alerts,
     /// The pipelines, by name.
     pub pipelines: IndexMap<String, Pipeline>,
+    /// The names of the fields that errors, alerts and listings mask, beside the columns that are marked.
+    pub sensitive: Vec<String>,
+    /// Whether listings give those fields in full. Errors and alerts still mask them.
+    pub show_sensitive: bool,
     /// What tells the time. By default the store's clock.
     pub clock: Option<Clock>,
 }
@@ -67,6 +71,8 @@ impl Project {
             shutdown_grace: Duration::from_secs(30),
             alerts: Alerts::default(),
             pipelines: IndexMap::new(),
+            sensitive: Vec::new(),
+            show_sensitive: false,
             clock: None,
         }
     }
@@ -103,6 +109,13 @@ impl Project {
     #[must_use]
     pub fn page(mut self, destination: &str) -> Self {
         self.alerts.page.push(destination.to_owned());
+        self
+    }
+
+    /// Masks the columns, params, outputs and fields of bodies and payloads that have these names.
+    #[must_use]
+    pub fn sensitive<'a>(mut self, names: impl IntoIterator<Item = &'a str>) -> Self {
+        self.sensitive.extend(names.into_iter().map(str::to_owned));
         self
     }
 

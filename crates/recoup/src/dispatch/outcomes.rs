@@ -19,6 +19,7 @@ use crate::{
     grouped,
     handler::{Finding, Reply},
     incident::About,
+    sensitive::Sensitive,
 };
 
 /// An item in its next state, not stored yet.
@@ -82,6 +83,16 @@ impl Change {
         }
     }
 
+    /// Keeps the item's sensitive values out of what is stored for a person to read.
+    fn mask_notes(&mut self, sensitive: &Sensitive) -> Result<()> {
+        if !sensitive.is_empty() && (self.item.last_error.is_some() || !self.history.is_empty()) {
+            let mask = sensitive.mask_of_item(&self.item)?;
+            let notes = self.history.iter_mut().map(|attempt| &mut attempt.reply).chain(&mut self.item.last_error);
+            notes.for_each(|note| *note = mask.text(note));
+        }
+        Ok(())
+    }
+
     fn hook_failed(&mut self, rules: &Rules, error: &Error, now: Timestamp) {
         self.item.delivery.hook_failed(rules, now);
         self.item.last_error = Some(format!("hook: {error}"));
@@ -108,6 +119,7 @@ impl Shared {
         }
         let (mut parts, mut committed) = (vec![changes], Committed::default());
         while let Some(mut part) = parts.pop() {
+            part.iter_mut().try_for_each(|change| change.mask_notes(&self.checked.sensitive))?;
             let result = transact!(step(), |tx| {
                 let mut claims = Vec::new();
                 if let (Also::Claim(candidates), true) = (&mut also, parts.is_empty()) {

@@ -53,7 +53,15 @@ impl From<Interruption> for Verdict {
 }
 
 /// Makes the attempt, unless its timeout or an interruption comes first.
-pub(super) async fn attempt(held: Held, mut interruptions: watch::Receiver<Option<Interruption>>) -> Ended {
+pub(super) async fn attempt(held: Held, interruptions: watch::Receiver<Option<Interruption>>) -> Ended {
+    let mut ended = interruptible(&held, interruptions).await;
+    if let Verdict::Failed(_, error) = &mut ended.verdict {
+        *error = held.context.mask(&ended.outputs).error(error.clone());
+    }
+    ended
+}
+
+async fn interruptible(held: &Held, mut interruptions: watch::Receiver<Option<Interruption>>) -> Ended {
     let planned = held.context.planned();
     let interrupted = async {
         let timeout = async {
@@ -68,17 +76,17 @@ pub(super) async fn attempt(held: Held, mut interruptions: watch::Receiver<Optio
     };
     let action = &planned.definition.action;
     if let Action::Run(command) = action {
-        return command::run(command, &held, interrupted).await;
+        return command::run(command, held, interrupted).await;
     }
     let ended = tokio::select! {
         biased;
         interruption = interrupted => Err(interruption),
-        ended = AssertUnwindSafe(work(action, &held)).catch_unwind() => Ok(ended),
+        ended = AssertUnwindSafe(work(action, held)).catch_unwind() => Ok(ended),
     };
     let (verdict, text) = match ended {
         Ok(ended) => ended.unwrap_or_else(|_| (Error::failed("the task panicked").into(), String::new())),
         // Its last commit may have been on its way.
-        Err(_) if has_committed(action, &held).await => (success(action), String::new()),
+        Err(_) if has_committed(action, held).await => (success(action), String::new()),
         Err(interruption) => (interruption.into(), String::new()),
     };
     let log = (!text.is_empty()).then_some(LogPiece { attempt: held.attempt, bytes: 0..text.len() as u64, text });

@@ -55,6 +55,10 @@ impl Source for FileSource {
         Some(self.spec.names())
     }
 
+    fn sensitive_columns(&self) -> Vec<String> {
+        self.spec.columns.iter().filter(|column| column.sensitive).map(|column| column.name.clone()).collect()
+    }
+
     fn trailer_fields(&self) -> Columns {
         self.spec.trailer_names()
     }
@@ -67,7 +71,9 @@ impl Source for FileSource {
     }
 
     async fn open(&self, task: &TaskContext, position: Option<&str>) -> Result<Box<dyn Reader>> {
-        let (spec, base, pattern) = (self.spec.clone(), task.base().to_owned(), self.file.render_text(task.scope())?);
+        let (mut spec, base) = (self.spec.clone(), task.base().to_owned());
+        spec.columns.iter_mut().for_each(|column| column.sensitive = task.shared.checked.sensitive.has(&column.name));
+        let pattern = self.file.render_text(task.scope())?;
         let position = position.map(str::to_owned);
         let reader = blocking(move || recoup_files::Reader::open(&spec, &base, &pattern, position.as_deref())).await?;
         Ok(Box::new(FileReader { columns: self.spec.names(), reader: Some(reader) }))

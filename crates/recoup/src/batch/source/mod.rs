@@ -32,6 +32,11 @@ pub trait Source: Send + Sync + 'static {
         None
     }
 
+    /// Its columns that are masked, as if [`Project::sensitive`](crate::Project::sensitive) named them.
+    fn sensitive_columns(&self) -> Vec<String> {
+        Vec::new()
+    }
+
     /// The names in [`Finished::trailer`].
     fn trailer_fields(&self) -> Columns {
         Columns::default()
