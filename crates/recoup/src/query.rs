@@ -115,7 +115,7 @@ impl Engine {
     /// # Errors
     /// If the store fails.
     pub async fn runs(&self, filter: &RunFilter) -> Result<Vec<RunSummary>> {
-        Ok(read!(self.0, |tx| tx.runs(filter).await)?.into_iter().map(RunSummary::from).collect())
+        Ok(read!(self.0, |tx| tx.runs(filter).await)?.into_iter().map(|run| self.0.unlisted().run(run)).collect())
     }
 
     /// The items that match, by id.
@@ -126,7 +126,10 @@ impl Engine {
         if let Some(run) = &filter.run {
             self.0.find_run(run).await?;
         }
-        read!(self.0, |tx| tx.items(filter).await)?.into_iter().map(summarise).collect()
+        read!(self.0, |tx| tx.items(filter).await)?
+            .into_iter()
+            .map(|mut item| self.0.unlisted().item(&mut item, &mut []).and_then(|()| summarise(item)))
+            .collect()
     }
 
     /// One item, with its history.
@@ -136,18 +139,15 @@ impl Engine {
     pub async fn item(&self, id: i64) -> Result<ItemDetail> {
         let filter = ItemFilter { ids: vec![id], ..ItemFilter::default() };
         read!(self.0, snapshot, |tx| {
-            let item = tx.items(&filter).await?.pop().ok_or_else(|| Error::usage(format!("there is no item {id}")))?;
+            let mut item =
+                tx.items(&filter).await?.pop().ok_or_else(|| Error::usage(format!("there is no item {id}")))?;
             let (run, task) = match item.release {
                 Some(release) => tx.release(release).await.map(|release| (Some(release.run), Some(release.task)))?,
                 None => (None, None),
             };
-            Ok(ItemDetail {
-                row: read_row(&item)?,
-                item: summarise(item)?,
-                run,
-                task,
-                attempts: tx.attempts(id).await?,
-            })
+            let mut attempts = tx.attempts(id).await?;
+            self.0.unlisted().item(&mut item, &mut attempts)?;
+            Ok(ItemDetail { row: read_row(&item)?, item: summarise(item)?, run, task, attempts })
         })
     }
 
@@ -157,7 +157,7 @@ impl Engine {
     /// If there is no such run, or the store fails.
     pub async fn skips(&self, filter: &SkipFilter) -> Result<Vec<Skip>> {
         self.0.find_run(&filter.run).await?;
-        read!(self.0, |tx| tx.skips(filter).await)
+        Ok(read!(self.0, |tx| tx.skips(filter).await)?.into_iter().map(|skip| self.0.unlisted().skip(skip)).collect())
     }
 
     /// The events that are not delivered.
@@ -182,7 +182,8 @@ impl Engine {
     /// # Errors
     /// If the store fails.
     pub async fn audit_trail(&self, limit: usize) -> Result<Vec<AuditEntry>> {
-        read!(self.0, |tx| tx.audit_trail(limit).await)
+        let entries = read!(self.0, |tx| tx.audit_trail(limit).await)?;
+        Ok(entries.into_iter().map(|entry| self.0.unlisted().audit_entry(entry)).collect())
     }
 }
 

@@ -29,7 +29,7 @@ pub(crate) struct Checked {
     pub plans: IndexMap<String, Arc<Plan>>,
     /// The destinations that alerts and notices go to.
     pub alerted: BTreeSet<String>,
-    pub sensitive: Sensitive,
+    pub sensitive: Arc<Sensitive>,
 }
 
 /// A destination, ready to send.
@@ -82,7 +82,7 @@ impl Checked {
                 alerted.insert(notice.to.clone());
             }
         }
-        Ok(Self { outlets, plans, alerted, sensitive: Sensitive::of(project).under("sensitive")? })
+        Ok(Self { outlets, plans, alerted, sensitive: Sensitive::of(project).under("sensitive")?.into() })
     }
 
     pub(crate) fn plan(&self, pipeline: &str) -> Result<&Arc<Plan>> {

@@ -163,6 +163,10 @@ impl Work for Items {
         Ok(committed.claimed.into_iter().map(|claimed| self.start(claimed)).collect())
     }
 
+    fn masked(&self, done: &Done, error: &str) -> String {
+        self.shared.checked.sensitive.text_about(&done.item, error)
+    }
+
     fn health(done: &Done) -> Option<Health<'_>> {
         let (call, failed, note) = match &done.result {
             Performed::Sent(reply) => (

@@ -57,6 +57,11 @@ pub(super) trait Work: Send + 'static {
 
     /// What a finished request says of the destination, if one was made.
     fn health(done: &Self::Done) -> Option<Health<'_>>;
+
+    /// The error of [`Work::health`] without sensitive values, unless it is so already.
+    fn masked(&self, _done: &Self::Done, error: &str) -> String {
+        error.to_owned()
+    }
 }
 
 /// How much may be claimed.
@@ -214,7 +219,7 @@ impl<W: Work> Lane<W> {
             Some(Health { call, error: None, .. }) => breaker.answered(call),
             Some(Health { call, key, others, error: Some(error) }) => {
                 [key].iter().chain(others).for_each(|key| breaker.failed(call, *key, now));
-                error.clone_into(&mut self.last_error);
+                self.last_error = self.work.masked(&done, error);
             }
             None => {}
         }

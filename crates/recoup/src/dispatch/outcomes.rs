@@ -83,14 +83,11 @@ impl Change {
         }
     }
 
-    /// Keeps the item's sensitive values out of what is stored for a person to read.
-    fn mask_notes(&mut self, sensitive: &Sensitive) -> Result<()> {
-        if !sensitive.is_empty() && (self.item.last_error.is_some() || !self.history.is_empty()) {
-            let mask = sensitive.mask_of_item(&self.item)?;
-            let notes = self.history.iter_mut().map(|attempt| &mut attempt.reply).chain(&mut self.item.last_error);
-            notes.for_each(|note| *note = mask.text(note));
+    /// Alerts repeat the last error, so it is stored masked. The history keeps the provider's own words.
+    fn mask_error(&mut self, sensitive: &Sensitive) {
+        if let Some(error) = self.item.last_error.as_deref().filter(|_| !sensitive.is_empty()) {
+            self.item.last_error = Some(sensitive.text_about(&self.item, error));
         }
-        Ok(())
     }
 
     fn hook_failed(&mut self, rules: &Rules, error: &Error, now: Timestamp) {
@@ -119,7 +116,7 @@ impl Shared {
         }
         let (mut parts, mut committed) = (vec![changes], Committed::default());
         while let Some(mut part) = parts.pop() {
-            part.iter_mut().try_for_each(|change| change.mask_notes(&self.checked.sensitive))?;
+            part.iter_mut().for_each(|change| change.mask_error(&self.checked.sensitive));
             let result = transact!(step(), |tx| {
                 let mut claims = Vec::new();
                 if let (Also::Claim(candidates), true) = (&mut also, parts.is_empty()) {
@@ -191,9 +188,8 @@ impl Shared {
         let critical: Vec<&Item> =
             changes.iter().filter(|change| !change.was_critical).map(|change| &change.item).collect();
         if !critical.is_empty() {
-            return self
-                .raise(tx, About::Items(destination), &critical_summary(destination, &critical), critical.len())
-                .await;
+            let summary = self.checked.sensitive.text_about(critical[0], &critical_summary(destination, &critical));
+            return self.raise(tx, About::Items(destination), &summary, critical.len()).await;
         }
         match tx.lock_incident(&About::Items(destination).to_string()).await? {
             Some(incident) if !tx.has_critical_items(destination).await? => {

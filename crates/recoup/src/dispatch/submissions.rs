@@ -49,6 +49,8 @@ impl Shared {
                      text. Correct it, submit it again, and run `recoup incidents close`.",
                     submission.key
                 );
+                let body = Value::from_json(&submission.body).unwrap_or_default();
+                let summary = self.checked.sensitive.mask_of("", &body).text(&summary);
                 self.raise(tx, About::Submissions(destination), &summary, rejected.len()).await?;
             }
             Ok(taken.len() == AT_ONCE)

@@ -43,7 +43,8 @@ impl Engine {
     /// # Errors
     /// If the store fails.
     pub async fn events(&self, filter: &EventFilter) -> Result<Vec<EventRecord>> {
-        read!(self.0, |tx| tx.events(Queue::Outbox, filter).await)
+        let records = read!(self.0, |tx| tx.events(Queue::Outbox, filter).await)?;
+        Ok(records.into_iter().map(|record| self.0.unlisted().event_record(record)).collect())
     }
 
     /// One event, with its payload and headers.
@@ -52,7 +53,9 @@ impl Engine {
     /// If there is no such event, or the store fails.
     pub async fn event(&self, id: i64) -> Result<(EventRecord, Event)> {
         let record = self.events(&EventFilter { ids: vec![id], ..EventFilter::default() }).await?.pop();
-        let content = read!(self.0, |tx| tx.load_events(Queue::Outbox, &[id]).await)?.pop().map(|(event, _)| event);
+        let content = read!(self.0, |tx| tx.load_events(Queue::Outbox, &[id]).await)?
+            .pop()
+            .map(|(event, _)| self.0.unlisted().event(event));
         record.zip(content).ok_or_else(|| Error::usage(format!("there is no event {id}")))
     }
 

@@ -114,10 +114,14 @@ impl ItemCommand {
 }
 
 impl Effect {
-    fn refuse(&mut self, item: &Item, reason: &str) {
+    fn refuse(&mut self, shared: &Shared, item: &Item, reason: &str) {
         self.refused.add(1, item.amount.unwrap_or_default());
         if self.refusals.len() < MOST_REFUSALS_LISTED {
-            self.refusals.push(Refusal { id: item.id, key: item.key.clone(), reason: reason.to_owned() });
+            self.refusals.push(Refusal {
+                id: item.id,
+                key: shared.unlisted().text_about(item, &item.key),
+                reason: reason.to_owned(),
+            });
         }
     }
 
@@ -168,7 +172,7 @@ impl Engine {
                 match decided {
                     Ok(change) => changes.push(change),
                     Err(error) if matches!(error.kind(), ErrorKind::Usage | ErrorKind::Invalid) => {
-                        effect.refuse(&item, &error.to_string())
+                        effect.refuse(shared, &item, &error.to_string())
                     }
                     Err(error) => return Err(error),
                 }
@@ -262,6 +266,9 @@ impl Operation<'_> {
         }
         for (field, text) in &amendment.set {
             let old = row.get(field.as_str()).ok_or_else(|| Error::usage(unknown_name("field", field, row.keys())))?;
+            if text.contains(crate::MASKED) {
+                return Err(Error::usage(format!("`{field}`: give the whole new value, with nothing masked")));
+            }
             let new = old.parse_like(text).map_err(|error| error.context(format!("`{field}`")))?;
             row.insert(field.into(), new);
         }
@@ -327,7 +334,7 @@ impl Operation<'_> {
             unsaved.remove(&item.id);
             effect.count(&item, true);
         }
-        unsaved.values().for_each(|item| effect.refuse(item, CHANGED_MEANWHILE));
+        unsaved.values().for_each(|item| effect.refuse(shared, item, CHANGED_MEANWHILE));
         Ok(())
     }
 

@@ -6,7 +6,7 @@ use recoup_store::{LogPiece, TaskId};
 use serde::Serialize;
 
 use super::outside::is_driven;
-use crate::{Engine, Error, Result, RunState, TaskState, engine::read, unknown_name};
+use crate::{Engine, Error, Result, RunState, TaskState, Text, Value, engine::read, unknown_name};
 
 /// So much of the end of each attempt's log is kept.
 pub(super) const LONGEST_LOG: u64 = 1 << 20;
@@ -42,6 +42,8 @@ pub struct LogTail {
     read: HashMap<String, (u32, u64)>,
     /// The last attempt of each task that is read to its end.
     complete: HashMap<String, u32>,
+    /// The params and outputs, as of the last look, whose values a log must not show.
+    fields: Vec<(Text, Value)>,
     is_live: bool,
 }
 
@@ -76,16 +78,26 @@ impl Engine {
     /// What a task's attempts printed, by attempt number.
     ///
     /// # Errors
-    /// If the store fails.
+    /// If there is no such run, or the store fails.
     pub async fn logs(&self, run: &str, task: &str) -> Result<Vec<(u32, String)>> {
-        let entries = self.tail(run, None).entries_of(task).await?;
+        let mut tail = self.tail(run, None);
+        tail.look().await?;
+        let entries = tail.entries_of(task).await?;
         Ok(entries.into_iter().map(|entry| (entry.attempt, entry.log)).collect())
     }
 
     /// Reads the logs of a run from their start, or those of one task with its undo and callbacks.
     pub fn tail(&self, run: &str, task: Option<&str>) -> LogTail {
         let (run, task) = (run.to_owned(), task.map(str::to_owned));
-        LogTail { engine: self.clone(), run, task, read: HashMap::new(), complete: HashMap::new(), is_live: true }
+        LogTail {
+            engine: self.clone(),
+            run,
+            task,
+            read: HashMap::new(),
+            complete: HashMap::new(),
+            fields: Vec::new(),
+            is_live: true,
+        }
     }
 }
 
@@ -98,6 +110,9 @@ impl LogTail {
         let (shared, id) = (&self.engine.0, &*self.run);
         let run = shared.find_run(id).await?;
         let (is_driven, mut tasks) = read!(shared, |tx| Ok((is_driven(tx, id).await?, tx.tasks(id).await?)))?;
+        if !shared.unlisted().is_empty() {
+            self.fields = tasks.iter().flat_map(|task| task.outputs.clone()).chain(run.params).collect();
+        }
         if let Some(wanted) = self.task.as_ref().filter(|_| !tasks.is_empty()) {
             let unknown = Error::usage(unknown_name("task", wanted, tasks.iter().map(|task| &task.name)));
             tasks.retain(|task| task.name == *wanted || task.name.split(':').next() == Some(wanted));
@@ -132,7 +147,8 @@ impl LogTail {
                 None => entries.push(LogEntry { task: task.to_owned(), attempt, log }),
             }
         }
-        Ok(entries)
+        let mask = self.engine.0.unlisted().mask(self.fields.iter().map(|(name, value)| (name, value)));
+        Ok(entries.into_iter().map(|entry| LogEntry { log: mask.text(&entry.log), ..entry }).collect())
     }
 
     /// Whether more could come without a person's help, as of the last look.

@@ -1,24 +1,23 @@
 //! Which fields are `sensitive`: those that are marked, and those that templates make from them.
 
 mod mask;
+mod shown;
 
 use std::collections::BTreeSet;
 
 pub(crate) use mask::Mask;
-use recoup_store::Item;
 use regex_lite::{Regex, RegexBuilder};
 
-use crate::{Error, Project, Result, Template, Value, batch::Batch, dispatch::read_row};
+use crate::{Error, Project, Result, Template, Value, batch::Batch};
 
 const MOST_NAMES: usize = 1000;
 const LONGEST_NAME: usize = 100;
 /// The field names by which an item's whole body, an event's key and its whole payload go.
-pub(crate) const ITEM_BODY: &str = "body";
-pub(crate) const EVENT_KEY: &str = "partition_key";
-pub(crate) const EVENT_PAYLOAD: &str = "payload";
+const ITEM_BODY: &str = "body";
+const EVENT_KEY: &str = "partition_key";
+const EVENT_PAYLOAD: &str = "payload";
 
 /// The names of the fields to mask, wherever they occur and in any letter case.
-#[derive(Default)]
 pub(crate) struct Sensitive {
     names: BTreeSet<String>,
     /// Finds `name=value` and `"name": "value"` in free text. Its group is all before the value.
@@ -26,6 +25,8 @@ pub(crate) struct Sensitive {
 }
 
 impl Sensitive {
+    const NOTHING: Self = Self { names: BTreeSet::new(), labelled: None };
+
     pub(crate) fn of(project: &Project) -> Result<Self> {
         if project.sensitive.iter().any(|name| !(1..=LONGEST_NAME).contains(&name.trim().chars().count())) {
             return Err(Error::usage(format!("a field's name has 1 to {LONGEST_NAME} characters")));
@@ -36,7 +37,7 @@ impl Sensitive {
         let marked = project.sensitive.iter().cloned().chain(columns);
         let mut names: BTreeSet<_> = marked.map(|name| name.trim().to_lowercase()).collect();
         if names.is_empty() {
-            return Ok(Self::default());
+            return Ok(Self::NOTHING);
         }
         let made: Vec<_> = batches.iter().flat_map(|batch| made_fields(batch)).collect();
         loop {
@@ -51,15 +52,6 @@ impl Sensitive {
 
     pub(crate) fn is_empty(&self) -> bool {
         self.names.is_empty()
-    }
-
-    /// Masks the values of an item's row and body.
-    pub(crate) fn mask_of_item(&self, item: &Item) -> Result<Mask<'_>> {
-        if self.is_empty() {
-            return Ok(self.mask([]));
-        }
-        let body = (ITEM_BODY.into(), Value::from_json(&item.body)?);
-        Ok(self.mask(read_row(item)?.iter().chain([(&body.0, &body.1)])))
     }
 
     pub(crate) fn has(&self, name: &str) -> bool {

@@ -8,6 +8,7 @@ mod operators;
 mod outbox;
 mod provider;
 mod runs;
+mod sensitive;
 mod sinks;
 mod transactions;
 mod world;

@@ -13,6 +13,7 @@ use crate::{
     engine::Shared,
     grouped,
     handler::{Outcome, Reply},
+    sensitive::Sensitive,
 };
 
 /// The most bytes of payload and headers. A larger event is never read.
@@ -95,6 +96,7 @@ impl Request {
     pub(super) fn start(self, shared: &Shared, outlet: &Arc<Outlet>, queue: Queue) -> Job<Done> {
         let (outlet, is_request) = (Arc::clone(outlet), !self.events.is_empty());
         let (mut stopping, grace) = (shared.stopping.subscribe(), shared.project.shutdown_grace);
+        let sensitive = Arc::clone(&shared.checked.sensitive);
         let out_of_grace = async move {
             let _ = stopping.wait_for(|stop| *stop).await;
             tokio::time::sleep(grace).await;
@@ -106,7 +108,7 @@ impl Request {
                 // Unmarked, they go again after the restart.
                 () = out_of_grace => Vec::new(),
             };
-            self.finish(replies)
+            self.finish(replies, &sensitive)
         };
         Job { work: Box::pin(work), is_request }
     }
@@ -123,7 +125,12 @@ impl Request {
         vec![Some(Reply::new(Outcome::Unknown, error)); self.events.len()]
     }
 
-    fn finish(self, mut replies: Vec<Option<Reply<Outcome>>>) -> Done {
+    fn finish(self, mut replies: Vec<Option<Reply<Outcome>>>, sensitive: &Sensitive) -> Done {
+        for (event, reply) in self.events.iter().zip(&mut replies).filter(|_| !sensitive.is_empty()) {
+            if let Some(reply) = reply.as_mut().filter(|reply| reply.verdict != Outcome::Delivered) {
+                reply.note = sensitive.mask_of_event(event).text(&reply.note);
+            }
+        }
         replies.iter_mut().flatten().for_each(|reply| shorten(&mut reply.note));
         let mut tried = self.events.iter().zip(&replies).filter_map(|(event, reply)| Some((event, reply.as_ref()?)));
         let answered = tried.clone().find(|(_, reply)| matches!(reply.verdict, Outcome::Delivered | Outcome::Refused));
