@@ -58,7 +58,7 @@ create table recoup_run_alarm (
     cause text not null,
     primary key (run_id, cause)
 ){compact};
-create index recoup_run_alarm_cause on recoup_run_alarm (cause);
+create index recoup_run_alarm_cause on recoup_run_alarm (cause, run_id);
 
 -- Its lock makes each fire happen once, and keeps `max_active_runs` across processes.
 create table recoup_pipeline (
@@ -242,14 +242,35 @@ create table recoup_inbox (
 
 create table recoup_incident (
     id {id},
+    uid text not null,
     cause text not null,
+    state text not null default 'open',
+    version bigint not null default 1,
     summary text not null,
     occurrences bigint not null,
     opened_at bigint not null,
+    last_at bigint not null,
     notified_at bigint,
-    resolved_at bigint
+    paged text,
+    round bigint not null default 0,
+    acknowledged_at bigint,
+    acknowledged_by text,
+    resolved_at bigint,
+    resolution text
 );
 create unique index recoup_incident_open on recoup_incident (cause) where resolved_at is null;
+create index recoup_incident_unresolved on recoup_incident (id) where resolved_at is null;
+
+-- Retries that `alerts.log` has not heard of yet.
+create table recoup_digest (
+    pipeline text not null,
+    run_id text not null,
+    task text not null,
+    retries bigint not null default 1,
+    since bigint not null,
+    latest text not null,
+    primary key (pipeline, run_id, task)
+);
 
 create table recoup_audit (
     id {id},

@@ -47,6 +47,8 @@ const FILL: &str = "
         select 'r' || n, 'pay', case when n <= 150000 then 'success' when n <= 170000 then 'failed' else 'queued' end,
             n, '2027-01-01', 0, n, '{}', n, n, n from n;
     insert into recoup_run_alarm select 'r' || n, 'pipeline:pay' from n where n <= 20000;
+    insert into recoup_incident (uid, cause, state, summary, occurrences, opened_at, last_at, resolved_at)
+        select '', 'events', 'closed', '', 1, n, n, n from n where n <= 20000;
     insert into ledger select n, n from n";
 
 type Operation = for<'a> fn(&'a mut Tx) -> LocalBoxFuture<'a, Result<()>>;
@@ -71,6 +73,10 @@ const READS: &[(&str, Operation)] = operations![tx:
     tx.next_deadline(),
     tx.late_runs(NOW, 100),
     tx.alarms("r7"),
+    tx.incidents(&crate::IncidentFilter::unresolved()),
+    tx.item_groups(crate::Concerned::Critical("bank")),
+    tx.critical_events(),
+    tx.pending_digests(Some("r7")),
     tx.open_items(OLD),
     tx.open_items(TaskId { run: "open", ..OLD }),
     tx.open_item_counts(OLD),

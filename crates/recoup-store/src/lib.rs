@@ -29,7 +29,7 @@ pub use events::{
     Backend, Backlog, CommitFailure, DueEvent, Event, EventFailure, EventFilter, EventRecord, EventStatus, Hold,
     Message, NewEvent, Queue, Topics,
 };
-pub use incidents::Incident;
+pub use incidents::{Concerned, IncidentFilter, ItemGroup, Retries};
 pub use items::{Attempt, Item, ItemFilter, ItemSums, KeyRule, KnownKey, NewItem, OpenItems, Release, Submission, Sum};
 pub use leases::{Lease, Node};
 pub use migrate::FORMAT_VERSION;

@@ -42,11 +42,12 @@ pub use clock::Clock;
 pub use context::TaskContext;
 pub use define::{Account, Console, Credential, Rights};
 pub use define::{
-    Action, Alerts, Command, Defaults, Destination, Emit, FollowUp, Hook, Notice, Pipeline, Project, Secret, Sql,
-    Target, Task,
+    Action, Alerts, Command, Defaults, Destination, Emit, FollowUp, Hook, Notice, Paging, Pipeline, Project, Secret,
+    Sql, Target, Task,
 };
 pub use engine::Engine;
 pub use explain::{DestinationPolicy, Explanation, Retry, TaskPolicy};
+pub use incident::{Alert, IncidentDetail, TestAnswer};
 pub use query::{ItemDetail, ItemSummary, RunSummary};
 pub use recoup_core::{
     Decimal, Error, ErrorKind, MASKED, Map, Result, Row, Text, Value,
@@ -58,13 +59,14 @@ pub use recoup_core::{
     gate::{Limits, Rate},
     graph::{Role, RunState, TaskState, TriggerRule},
     grouped,
+    incident::{About, Incident, IncidentState, Notice as AlertAction},
     retry::{Failure, RetryPolicy, Step},
     schedule::{Cron, Schedule},
     unknown_name,
     window::{Window, time_zone},
 };
 pub use recoup_store::{
-    Attempt, AuditEntry, Backlog, FORMAT_VERSION, Incident, ItemFilter, RunFilter, Skip, SkipFilter, Sum,
+    Attempt, AuditEntry, Backlog, FORMAT_VERSION, IncidentFilter, ItemFilter, RunFilter, Skip, SkipFilter, Sum,
 };
 pub use recoup_store::{EventFilter, EventRecord, EventStatus};
 pub use recoup_template::{Expression, Scope, Template};

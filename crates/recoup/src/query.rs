@@ -5,8 +5,8 @@ use recoup_store::Item;
 use serde::{Serialize, Serializer};
 
 use crate::{
-    Attempt, AuditEntry, Backlog, Cause, Decimal, Engine, Error, Incident, ItemFilter, ItemState, Map, Result,
-    RunFilter, RunState, Skip, SkipFilter, Value, dispatch::read_row, engine::read, run::plain,
+    Attempt, AuditEntry, Backlog, Cause, Decimal, Engine, Error, ItemFilter, ItemState, Map, Result, RunFilter,
+    RunState, Skip, SkipFilter, Value, dispatch::read_row, engine::read, run::plain,
 };
 
 /// A run in a list.
@@ -167,14 +167,6 @@ impl Engine {
     pub async fn event_backlog(&self) -> Result<Backlog> {
         let all = recoup_store::Topics { routes: Vec::new(), rest: true };
         read!(self.0, |tx| tx.backlog(recoup_store::Queue::Outbox, &all, None).await)
-    }
-
-    /// The open incidents, or all of them, newest first.
-    ///
-    /// # Errors
-    /// If the store fails.
-    pub async fn incidents(&self, resolved_too: bool, limit: usize) -> Result<Vec<Incident>> {
-        read!(self.0, |tx| tx.incidents(resolved_too, limit).await)
     }
 
     /// The last operator commands, newest first.

@@ -1,7 +1,7 @@
 //! The listings of runs, skips, incidents and the audit trail.
 
 use recoup::{
-    AuditEntry, Incident, RunFilter, RunSummary, Skip, SkipFilter,
+    AuditEntry, Incident, IncidentFilter, RunFilter, RunSummary, Skip, SkipFilter,
     batch::{SkipClass, spreadsheet_safe},
 };
 
@@ -76,7 +76,10 @@ fn csv_rows(out: &mut Out, rows: impl IntoIterator<Item = impl IntoIterator<Item
 
 pub(super) async fn incidents(session: &mut Session, all: bool, limit: usize) -> Result {
     let mut incidents = match session.read_if_any().await? {
-        Some(engine) => engine.incidents(all, limit + 1).await?,
+        Some(engine) => {
+            let filter = if all { IncidentFilter::default() } else { IncidentFilter::unresolved() };
+            engine.incidents(&IncidentFilter { limit: Some(limit + 1), ..filter }).await?
+        }
         None => Vec::new(),
     };
     if !session.out.is_json() {

@@ -54,7 +54,7 @@ pub(super) async fn mark(
 
 pub(super) async fn close_incident(session: &mut Session, id: i64, why: &str) -> Result {
     let order = order(why)?;
-    session.open(session.project()?).await?.close_incident(id, &order).await?;
+    session.open(session.project()?).await?.close_incident(id, None, &order).await?;
     session.out.either(&json!({ "closed": id }), &format!("Incident {id} is closed."));
     suggest_relay(session);
     Ok(Exit::Success)

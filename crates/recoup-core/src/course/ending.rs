@@ -39,6 +39,8 @@ pub enum Halt {
 pub enum News {
     /// It needs nobody.
     Log(String),
+    /// The job of this name failed, and is tried again.
+    Retry(String, String),
     /// A task failed for good, or the run timed out.
     Failure(String),
     /// A teardown or an undo failed for good.
@@ -176,7 +178,8 @@ impl Course {
             (Some(wait), None) => {
                 self.board.run.retries = self.board.run.retries.saturating_add((!is_cleanup).into());
                 self.board.edit(job).due = Some(duration::after(now, wait));
-                self.news.push(News::Log(format!("{what} It is tried again in {}.", duration::format(wait))));
+                let words = format!("{what} It is tried again in {}.", duration::format(wait));
+                self.news.push(News::Retry(program.jobs[job].name.clone(), words));
                 self.arm(job, Occasion::Retry);
                 return self.set(job, TaskState::RetryWaiting, now);
             }

@@ -247,7 +247,7 @@ fn a_timeout_ends_work_and_then_undo_and_teardown_run() {
     Play::both(program, |mut run| {
         assert_eq!((run.play(&["b"]), run.state()), ("up a b b:on_failure a:undo down".into(), RunState::Failed));
         assert_eq!(run.now, after(Timestamp::UNIX_EPOCH, MINUTE));
-        assert!(matches!(&run.news[..], [News::Log(_), News::Failure(text)] if text.contains("timed out after 1m")));
+        assert!(matches!(&run.news[..], [News::Retry(..), News::Failure(text)] if text.contains("timed out after 1m")));
         // Or the run could succeed without `c`.
         run.edit(|board| board.mark(2, TaskState::Success, Timestamp::UNIX_EPOCH).unwrap());
         assert_eq!((run.play(&[]), run.state()), ("up a c down".into(), RunState::Success));

@@ -157,12 +157,19 @@ async fn incidents(store: Store) -> Result<()> {
     let mut same = tx.record_occurrence("items:bank", "more", 4, time(1)).await?;
     assert_eq!((same.id, &*same.summary, same.occurrences, same.opened_at), (first.id, "more", 5, time(0)));
     assert_eq!(tx.lock_incident("items:bank").await?.as_ref(), Some(&same));
-    (same.notified_at, same.resolved_at) = (Some(time(2)), Some(time(3)));
+    assert_eq!((same.last_at, same.version), (time(1), first.version + 1));
+    same.occur(&["oncall".to_owned()].into(), time(1));
+    same.acknowledge("kim", time(2));
+    same.close("it is gone", time(3));
     tx.save_incident(&same).await?;
     assert_eq!(tx.lock_incident("items:bank").await?, None);
+    assert_eq!(tx.incident(same.id, true).await?.as_ref(), Some(&same));
     let next = tx.record_occurrence("items:bank", "again", 1, time(4)).await?;
-    assert_eq!(tx.incidents(true, 9).await?, [next.clone(), same]);
-    assert_eq!(tx.incidents(false, 9).await?, [next]);
+    assert_ne!(next.uid, same.uid);
+    let page = |before| recoup_store::IncidentFilter { before, limit: Some(1), ..Default::default() };
+    assert_eq!(tx.incidents(&page(Some(next.id))).await?, [same]);
+    assert_eq!(tx.incidents(&page(None)).await?, std::slice::from_ref(&next));
+    assert_eq!(tx.incidents(&recoup_store::IncidentFilter::unresolved()).await?, [next]);
     Ok(())
 }
 

@@ -150,7 +150,7 @@ impl Work for Close<'_> {
             send.release(self.task, terms, tx).await?;
         }
         if let Some(notice) = progress.tally.as_ref().and_then(|tally| skip_notice(self.task, tally)) {
-            self.task.shared.log(tx, &notice).await?;
+            self.task.shared.log_about(tx, &self.task.plan.name, &notice).await?;
         }
         (progress.done, progress.position, progress.permille) = (true, None, Some(1000));
         progress.fingerprint.clone_from(&self.fingerprint);

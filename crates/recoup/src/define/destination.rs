@@ -90,6 +90,11 @@ impl Destination {
         self
     }
 
+    /// Whether it goes on paging by itself until it hears of an acknowledgement.
+    pub(crate) fn escalates(&self) -> bool {
+        false
+    }
+
     /// Checks the settings, and gives the handler with the rules for items.
     pub(crate) fn open(&self, project: &Project) -> Result<(Arc<dyn Handler>, Rules)> {
         if self.timeout.is_zero() {

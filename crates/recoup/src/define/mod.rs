@@ -21,7 +21,7 @@ pub(crate) use hook::{is_key, render_key};
 pub use names::Names;
 pub use pipeline::{Defaults, Pipeline, Task};
 pub(crate) use plan::{Plan, PlannedTask};
-pub use project::{Alerts, Project};
+pub use project::{Alerts, Paging, Project};
 pub use secret::Secret;
 pub use sql::Sql;
 pub(crate) use sql::Values;

@@ -35,6 +35,10 @@ pub struct Project {
     pub shutdown_grace: Duration,
     /// Who hears of what.
     pub alerts: Alerts,
+    /// How often they hear.
+    pub paging: Paging,
+    /// Where people reach the console, for the links in pages. By default `http://127.0.0.1:7311`.
+    pub console_url: Option<String>,
     /// The pipelines, by name.
     pub pipelines: IndexMap<String, Pipeline>,
     /// The names of the fields that errors, alerts and listings mask, beside the columns that are marked.
@@ -54,6 +58,25 @@ pub struct Alerts {
     pub log: Vec<String>,
 }
 
+/// When alerts are sent that no single failure causes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Paging {
+    /// How often an incident that nobody has acknowledged pages again, if it does.
+    pub remind_every: Option<Duration>,
+    /// How long a pipeline's retries are gathered for one message.
+    pub digest_every: Duration,
+    /// How long an event that could be sent may wait before that pages, if it does.
+    pub stalled_after: Option<Duration>,
+}
+
+impl Default for Paging {
+    fn default() -> Self {
+        let minutes = |count: u64| Duration::from_secs(60 * count);
+        // A stall takes longer than a breaker's `page_after`, so that an outage is paged as one.
+        Self { remind_every: Some(minutes(4 * 60)), digest_every: minutes(5), stalled_after: Some(minutes(15)) }
+    }
+}
+
 impl Project {
     /// An empty project on this store.
     pub fn new(store: impl Into<Secret>) -> Self {
@@ -70,6 +93,8 @@ impl Project {
             routes: IndexMap::new(),
             shutdown_grace: Duration::from_secs(30),
             alerts: Alerts::default(),
+            paging: Paging::default(),
+            console_url: None,
             pipelines: IndexMap::new(),
             sensitive: Vec::new(),
             show_sensitive: false,

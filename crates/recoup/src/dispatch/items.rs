@@ -107,11 +107,14 @@ impl Items {
 impl Work for Items {
     type Done = Done;
 
-    const POLL: Duration = Duration::from_millis(100);
     const CLAIMS_BY_READING: bool = false;
 
     fn signal(shared: &Shared) -> &Signal {
         &shared.new_items
+    }
+
+    fn poll(&self) -> Duration {
+        Duration::from_millis(100)
     }
 
     fn name(&self) -> String {

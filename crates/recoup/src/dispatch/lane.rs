@@ -13,11 +13,11 @@ use recoup_store::{Lease, transact};
 use tokio::task::JoinSet;
 
 use crate::{
-    Error, ErrorKind, Result,
+    Error, ErrorKind, IncidentFilter, Result,
     define::Outlet,
     engine::{Shared, Signal, read},
     handler::Reply,
-    incident::About,
+    incident::{About, LAST_ERROR},
 };
 
 const LONGEST_NOTE: usize = 2000;
@@ -29,14 +29,15 @@ pub(super) trait Work: Send + 'static {
     /// A finished request, with what it was for.
     type Done: Send + 'static;
 
-    /// How often to look for work that other programs add.
-    const POLL: Duration;
     /// Whether a claim is a mere read. A wake then claims without asking what is due, and a turn that finds nothing
     /// is followed by a rest.
     const CLAIMS_BY_READING: bool;
 
     /// What tells of work that this process adds.
     fn signal(shared: &Shared) -> &Signal;
+
+    /// How often to look for work that other programs add.
+    fn poll(&self) -> Duration;
 
     /// The name of its lease.
     fn name(&self) -> String;
@@ -95,7 +96,7 @@ struct Lane<W: Work> {
 }
 
 /// Makes one request. Whatever goes wrong with it, the verdict is `unknown`.
-pub(super) async fn request<T>(timeout: Duration, unknown: T, call: impl Future<Output = Reply<T>>) -> Reply<T> {
+pub(crate) async fn request<T>(timeout: Duration, unknown: T, call: impl Future<Output = Reply<T>>) -> Reply<T> {
     let mut reply = guarded(timeout, call).await.unwrap_or_else(|error| Reply::new(unknown, error));
     shorten(&mut reply.note);
     reply
@@ -131,7 +132,7 @@ pub(super) async fn run<W: Work>(shared: Arc<Shared>, outlet: Arc<Outlet>, work:
             tracing::warn!("{}: {error}", lane.work.name());
         }
         tokio::select! {
-            () = tokio::time::sleep(if served.is_ok() { W::POLL } else { AFTER_ERROR }) => {}
+            () = tokio::time::sleep(if served.is_ok() { lane.work.poll() } else { AFTER_ERROR }) => {}
             _ = new_work.changed(), if served.is_ok() => {}
             _ = stopping.changed() => {}
         }
@@ -148,9 +149,9 @@ impl<W: Work> Lane<W> {
 
     async fn serve(&mut self, lease: &Lease) -> Result<()> {
         self.work.recover(lease).await?;
-        let (shared, cause) = (Arc::clone(&self.shared), About::Outage(&self.work.name()).to_string());
-        let open = read!(shared, |tx| tx.incidents(false, usize::MAX).await)?;
-        let mut paged = open.iter().any(|incident| incident.cause == cause);
+        let (shared, cause) = (Arc::clone(&self.shared), Some(About::Outage(&self.work.name()).to_string()));
+        let outage = IncidentFilter { cause, ..IncidentFilter::unresolved() };
+        let mut paged = !read!(shared, |tx| tx.incidents(&outage).await)?.is_empty();
         let (mut stopping, mut new_work) = (shared.stopping.subscribe(), W::signal(&shared).subscribe());
         let (mut running, mut done) = (JoinSet::new(), Vec::new());
         let mut due = Some(Timestamp::UNIX_EPOCH);
@@ -199,7 +200,7 @@ impl<W: Work> Lane<W> {
                     done.push(finished.map_err(Error::failed)?);
                     continue;
                 }
-                () = shared.clock.sleep(wake_at, W::POLL) => {}
+                () = shared.clock.sleep(wake_at, self.work.poll()) => {}
                 _ = new_work.changed() => if W::CLAIMS_BY_READING {
                     due = Some(Timestamp::UNIX_EPOCH);
                 },
@@ -228,10 +229,14 @@ impl<W: Work> Lane<W> {
 
     async fn report_outage(&mut self, lease: &Lease, down: bool) -> Result<()> {
         let (shared, name, lane) = (&self.shared, &self.outlet.name, self.work.name());
+        // Alerts that fail have an incident of their own.
+        if About::Outage(&lane).queue() == Some("alerts") {
+            return Ok(());
+        }
         let since = self.gate.breaker.open_since().unwrap_or_else(|| shared.clock.now());
         let summary = format!(
             "`{name}` has failed every request since {since:.0}. Deliveries wait, spend no retries, and go on by \
-             themselves once it answers. Last error: {}",
+             themselves once it answers. {LAST_ERROR}{}",
             self.last_error
         );
         transact!(lease.step(), |tx| {

@@ -17,6 +17,7 @@ use std::{
 use events::Events;
 use items::Items;
 pub(crate) use items::look_up;
+pub(crate) use lane::request;
 pub(crate) use outcomes::{Also, Change};
 use recoup_store::{Backlog, Queue, Topics};
 use serde::Serialize;
@@ -52,6 +53,7 @@ impl Engine {
             return;
         }
         let lanes = started.insert(JoinSet::new());
+        lanes.spawn(crate::incident::watch(Arc::clone(shared)));
         for outlet in shared.checked.outlets.values() {
             lanes.spawn(lane::run(Arc::clone(shared), Arc::clone(outlet), Items::new(shared, outlet)));
             for queue in [Queue::Outbox, Queue::Alerts] {
@@ -88,8 +90,12 @@ impl Engine {
     pub async fn drain(&self, stop: impl Future<Output = ()>) -> Result<Leftovers> {
         self.start_dispatcher();
         let shared = &self.0;
-        let drained =
-            shared.wait_until(async || Ok(!shared.has_moving_items().await? && !shared.has_moving_events(None).await?));
+        let is_still = async || Ok(!shared.has_moving_items().await? && !shared.has_moving_events(None).await?);
+        let drained = async {
+            shared.wait_until(is_still).await?;
+            shared.last_look(None).await?;
+            shared.wait_until(is_still).await
+        };
         tokio::select! {
             drained = drained => drained?,
             () = stop => shared.stop_dispatcher().await,
@@ -119,6 +125,12 @@ impl Shared {
 
     /// Waits until no alert, and no event of `run`, will go out by itself.
     pub(crate) async fn deliver_events(&self, run: &str) -> Result<()> {
+        self.wait_for_events(run).await?;
+        self.last_look(Some(run)).await?;
+        self.wait_for_events(run).await
+    }
+
+    async fn wait_for_events(&self, run: &str) -> Result<()> {
         let mut idle = self.went_idle.subscribe();
         while self.has_moving_events(Some(run)).await? {
             let _ = tokio::time::timeout(DRAIN_POLL, idle.changed()).await;
@@ -172,7 +184,7 @@ impl Shared {
     }
 
     /// The topics whose destination is `ours`, and, if there are any, the outbox's topics that have none.
-    fn topics(&self, queue: Queue, ours: impl Fn(&str) -> bool) -> Topics {
+    pub(crate) fn topics(&self, queue: Queue, ours: impl Fn(&str) -> bool) -> Topics {
         let (project, route) = (&self.project, |(pattern, name): (&String, &String)| (pattern.clone(), ours(name)));
         let routes: Vec<_> = match queue {
             Queue::Outbox => project.routes.iter().map(route).collect(),

@@ -1,11 +1,11 @@
 //! Commits what became of items, together with their history, hooks, events and incidents.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use indexmap::IndexMap;
 use jiff::Timestamp;
 use recoup_core::delivery::{Cause, Rules, State};
-use recoup_store::{Attempt, AuditEntry, Item, Step, Sum, Tx, transact};
+use recoup_store::{Attempt, AuditEntry, Item, Step, Tx, transact};
 
 use super::{
     Terms,
@@ -14,9 +14,8 @@ use super::{
     submissions::outcome_event,
 };
 use crate::{
-    Error, ErrorKind, Hook, Result, Value, counted,
+    Error, ErrorKind, Hook, Result, Value,
     engine::Shared,
-    grouped,
     handler::{Finding, Reply},
     incident::About,
     sensitive::Sensitive,
@@ -130,11 +129,11 @@ impl Shared {
                 Ok((queued, claims))
             });
             match result {
-                Ok((queued, claims)) => {
+                Ok(((queued, paged), claims)) => {
                     committed.saved.extend(part.into_iter().map(|change| change.item));
                     committed.claimed = claims;
                     // A busy lane leaves its events to the relay's poll, which gathers them into fewer commits.
-                    if queued && !matches!(also, Also::Claim(_)) {
+                    if paged || queued && !matches!(also, Also::Claim(_)) {
                         self.new_events.send_replace(());
                     }
                 }
@@ -151,10 +150,10 @@ impl Shared {
         Ok(committed)
     }
 
-    /// Stores the changes and claims, and says whether that queued events or alerts.
+    /// Stores the changes and claims, and says whether that queued events, and whether it may have queued alerts.
     ///
     /// Those whose items someone else has changed are taken out.
-    async fn record(&self, tx: &mut Tx, changes: &mut Vec<Change>, claims: &mut Vec<Claim>) -> Result<bool> {
+    async fn record(&self, tx: &mut Tx, changes: &mut Vec<Change>, claims: &mut Vec<Claim>) -> Result<(bool, bool)> {
         let hooks = Hooks::of(changes)?;
         let mut events = hooks.events()?;
         events.extend(changes.iter().filter_map(|change| outcome_event(&change.item)));
@@ -180,16 +179,16 @@ impl Shared {
         for (destination, changes) in &by_destination {
             self.review_critical(tx, destination, changes).await?;
         }
-        Ok(!events.is_empty() || !by_destination.is_empty())
+        Ok((!events.is_empty(), !by_destination.is_empty()))
     }
 
     /// Pages for items that have become critical, and closes the incident when the last one no longer is.
     async fn review_critical(&self, tx: &mut Tx, destination: &str, changes: &[&Change]) -> Result<()> {
-        let critical: Vec<&Item> =
-            changes.iter().filter(|change| !change.was_critical).map(|change| &change.item).collect();
-        if !critical.is_empty() {
-            let summary = self.checked.sensitive.text_about(critical[0], &critical_summary(destination, &critical));
-            return self.raise(tx, About::Items(destination), &summary, critical.len()).await;
+        let critical: Vec<&Change> = changes.iter().copied().filter(|change| !change.was_critical).collect();
+        if let Some(Change { item, .. }) = critical.last() {
+            let summary = self.checked.sensitive.text_about(item, &critical_summary(item));
+            let route = self.route_of_items(tx, &critical).await?;
+            return self.raise_for(tx, About::Items(destination), &summary, critical.len(), &route).await;
         }
         match tx.lock_incident(&About::Items(destination).to_string()).await? {
             Some(incident) if !tx.has_critical_items(destination).await? => {
@@ -198,29 +197,31 @@ impl Shared {
             _ => Ok(()),
         }
     }
+
+    /// Whoever is paged for the pipelines that released these items.
+    async fn route_of_items(&self, tx: &mut Tx, changes: &[&Change]) -> Result<BTreeSet<String>> {
+        let runs: BTreeSet<_> = changes.iter().map(|change| change.terms.as_ref().map(|terms| &terms.run)).collect();
+        let routes_differ = self.project.pipelines.values().any(|pipeline| pipeline.alerts.is_some());
+        let mut route = BTreeSet::new();
+        for id in runs {
+            let pipeline = match id.filter(|_| routes_differ) {
+                Some(id) => tx.run(id).await?.map(|run| run.pipeline),
+                None => None,
+            };
+            route.extend(self.receivers(pipeline.as_deref()).page.iter().cloned());
+        }
+        Ok(route)
+    }
 }
 
-fn critical_summary(destination: &str, items: &[&Item]) -> String {
-    let mut sum = Sum::default();
-    items.iter().for_each(|item| sum.add(1, item.amount.unwrap_or_default()));
-    let money = if items.iter().any(|item| item.amount.is_some()) {
-        format!(", amount {}", grouped(sum.amount))
-    } else {
-        String::new()
-    };
-    let first = items[0];
-    let what = match first.delivery.cause {
+fn critical_summary(item: &Item) -> String {
+    let Item { id, key, destination, .. } = item;
+    let what = match item.delivery.cause {
         Some(Cause::Refused) => "was refused",
         Some(Cause::Exhausted) => "has used up its retries",
         Some(Cause::Hook) => "is settled, but its hook keeps failing",
         Some(Cause::Unknown) | None => "may or may not have been applied, and will not be sent again on a guess",
     };
-    format!(
-        "Items for `{destination}` need a person ({}{money}; more may follow). Item {} (`{}`) {what}: {}. \
-         See `recoup items --destination {destination} --state critical`.",
-        counted(sum.count, "item"),
-        first.id,
-        first.key,
-        first.last_error.as_deref().unwrap_or("no error was recorded"),
-    )
+    let error = item.last_error.as_deref().unwrap_or("no error was recorded");
+    format!("Item {id} (`{key}`) {what}: {error}. See `recoup items --destination {destination} --state critical`.")
 }

@@ -126,12 +126,14 @@ impl Shared {
             let value = edit(&mut board, job).await?;
             transact!(lease.step(), |tx| {
                 save_board(tx, &board).await?;
+                self.review_blocked(tx, &board.run.pipeline).await?;
                 tx.audit(&order.entry(self, command, format!("run {run} task {task}"))).await
             })?;
             Ok(value)
         };
         let edited = edited.await;
         lease.release().await?;
+        self.new_events.send_replace(());
         self.new_orders.send_replace(());
         edited
     }

@@ -1,11 +1,12 @@
 //! Pages about runs, and the end of their incidents: each closes when no run keeps it open any more.
 
 use jiff::Timestamp;
-use recoup_core::course::{Course, News};
-use recoup_store::{Run, Tx, transact};
+use recoup_core::course::{Course, News, Past};
+use recoup_store::{Run, TaskId, Tx, transact};
 
+use super::outside::past;
 use crate::{
-    Result, RunState,
+    Result, RunState, TaskState,
     engine::{Shared, read},
     incident::About,
 };
@@ -17,14 +18,16 @@ impl Shared {
     pub(super) async fn announce(&self, tx: &mut Tx, course: &Course) -> Result<bool> {
         let (run, stored) = (&course.board.run, course.board.stored());
         let pipeline = &*run.pipeline;
-        let (mut failures, mut cleanups) = (Vec::new(), Vec::new());
+        let (mut failures, mut cleanups, mut retries) = (Vec::new(), Vec::new(), Vec::new());
         for news in &course.news {
             match news {
                 News::Log(text) => self.log_about(tx, pipeline, text).await?,
+                News::Retry(task, text) => retries.push((TaskId { run: &run.id, task }, text.as_str())),
                 News::Failure(text) => failures.push(text),
                 News::FailedCleanup(text) => cleanups.push(text),
             }
         }
+        self.note_retries(tx, pipeline, &retries).await?;
         for (about, texts) in [(About::Pipeline(pipeline), failures), (About::Cleanup(pipeline), cleanups)] {
             if let Some(first) = texts.first() {
                 tx.set_alarm(&run.id, &about.to_string()).await?;
@@ -52,6 +55,22 @@ impl Shared {
     /// Raises an incident for a run, unless that run has raised it already.
     pub(crate) async fn raise_once(&self, tx: &mut Tx, run: &str, about: About<'_>, summary: &str) -> Result<()> {
         if tx.set_alarm(run, &about.to_string()).await? { self.raise(tx, about, summary, 1).await } else { Ok(()) }
+    }
+
+    /// Whether a run that has paged as blocked still is, going by the store and not by its last driver.
+    pub(crate) async fn has_blocked_run(&self, tx: &mut Tx, pipeline: &str) -> Result<bool> {
+        let Some(plan) = self.checked.plans.get(pipeline) else { return Ok(true) };
+        for id in tx.alarmed_runs(&About::Blocked(pipeline).to_string(), usize::MAX).await?.1 {
+            let Some(run) = tx.run(&id).await?.filter(|run| !run.state.is_final()) else { continue };
+            for task in plan.program.tasks().filter(|task| plan.program.jobs[*task].depends_on_past) {
+                let stored = tx.task(TaskId { run: &id, task: &plan.tasks[task].name }).await?;
+                let waits = stored.is_none_or(|stored| stored.state == TaskState::Pending);
+                if waits && matches!(past(tx, plan, &run, task).await?, Past::Failed(_)) {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
     }
 
     /// Pages for the deadlines that have come, and gives the next one.

@@ -216,7 +216,7 @@ async fn has_room(tx: &mut Tx, plan: &Plan, run: &Run) -> Result<bool> {
     Ok(plan.program.max_active_runs.is_none_or(|most| others < most as usize))
 }
 
-async fn past(tx: &mut Tx, plan: &Plan, run: &Run, task: usize) -> Result<Past> {
+pub(super) async fn past(tx: &mut Tx, plan: &Plan, run: &Run, task: usize) -> Result<Past> {
     let Some(before) = tx.run_before(run).await? else { return Ok(Past::of(&plan.program, task, None)) };
     let stored = tx.task(TaskId { run: &before.id, task: &plan.tasks[task].name }).await?;
     Ok(Past::of(&plan.program, task, Some((&before, stored.as_ref()))))

@@ -66,7 +66,9 @@ async fn retries_are_logged_and_only_the_last_failure_pages(world: World) -> Res
     let report = run(&world.project(pipeline)).await?;
     assert_failed(&report, "`fatal`: exit code 2: no such file");
     assert_eq!(["heals", "fatal", "never", "panics"].map(|task| report.tasks[task].attempts), [3, 1, 3, 1]);
-    assert_eq!((world.pages(), world.field("log.jsonl", "action").len()), (vec!["open".into()], 4));
+    let log = world.field("log.jsonl", "summary");
+    assert_eq!((world.pages(), log.len()), (vec!["open".into()], 1));
+    assert!(log[0].starts_with("`job` has retried 4 failed attempts of 2 tasks"), "{log:?}");
     Ok(())
 }
 

@@ -18,7 +18,7 @@ use tokio::sync::watch;
 
 use super::lane::{Health, Job, Room, Work};
 use crate::{
-    Result, counted,
+    Result,
     define::Outlet,
     engine::{Shared, Signal, read},
     handler::{Outcome, Reply},
@@ -79,17 +79,14 @@ impl Events {
             tx.mark_sent(self.queue, &sent).await?;
             let changed = tx.mark_failed(self.queue, &failures).await?;
             tx.release_events(self.queue, &freed, each).await?;
-            // An alert that cannot be delivered has nobody to page.
+            // Alerts that fail are left to `incident::watch`.
             let pages = |it: &EventFailure| it.critical && changed.contains(&it.row) && self.queue == Queue::Outbox;
             let critical: Vec<_> = failed.iter().filter(|(_, failure)| pages(failure)).collect();
             let Some((first, failure)) = critical.first() else { return Ok(false) };
             let summary = format!(
-                "Events need a person, and hold back later events of their keys ({}; more may follow). Event {} of \
-                 topic `{}`: {}. See `recoup events --state critical`, mend the cause, then run `recoup events retry`.",
-                counted(critical.len() as u64, "event"),
-                failure.row,
-                first.topic,
-                failure.error
+                "Events need a person, and hold back later events of their keys. Event {} of \
+                 topic `{}`: {}. See `recoup events --state critical`, and mend the cause.",
+                failure.row, first.topic, failure.error
             );
             self.shared.raise(tx, About::Events, &summary, critical.len()).await.map(|()| true)
         })?;
@@ -125,11 +122,15 @@ impl Events {
 impl Work for Events {
     type Done = Done;
 
-    const POLL: Duration = Duration::from_millis(50);
     const CLAIMS_BY_READING: bool = true;
 
     fn signal(shared: &Shared) -> &Signal {
         &shared.new_events
+    }
+
+    /// This process announces its own alerts, so only an operator's command in another one waits for the poll.
+    fn poll(&self) -> Duration {
+        Duration::from_millis(if self.queue == Queue::Outbox { 50 } else { 500 })
     }
 
     fn name(&self) -> String {
