@@ -20,6 +20,7 @@ pub mod schedule;
 pub mod skip;
 mod suggest;
 pub mod tally;
+pub mod trend;
 mod value;
 pub mod window;
 

@@ -44,13 +44,14 @@ create table recoup_run (
     retries bigint not null default 0,
     waiting_for text
 );
-create index recoup_run_recent on recoup_run (started_at);
+-- For lists. The expression keeps the scheduler's statements, which want another order, off these two.
+create index recoup_run_recent on recoup_run ((state || ''), started_at, id);
+create index recoup_run_recent_of on recoup_run (pipeline, (state || ''), started_at, id);
 create index recoup_run_logical on recoup_run (pipeline, logical_time);
 create index recoup_run_queued on recoup_run (pipeline, logical_time, id) where state = 'queued';
 create index recoup_run_active on recoup_run (pipeline) where state in ('running', 'settling');
 create index recoup_run_cancelling on recoup_run (id) where cancel_requested = 1 and state in ('queued', 'failed');
 create index recoup_run_deadline on recoup_run (deadline_at) where deadline_at is not null;
-create index recoup_run_unfinished on recoup_run (pipeline) where state <> 'success' and state <> 'cancelled';
 
 -- Why a run keeps an incident open. The incident closes with its last alarm.
 create table recoup_run_alarm (
@@ -175,7 +176,7 @@ create table recoup_item (
     created_at bigint not null,
     unique (item_key, destination)
 );
-create index recoup_item_withdrawn on recoup_item (id) where closed_as = 'withdrawn';
+create index recoup_item_closed_as on recoup_item (closed_as, id) where closed_as is not null;
 
 -- Narrow and free of history, so that claiming costs the same however much was paid before.
 create table recoup_open_item (
@@ -270,6 +271,17 @@ create table recoup_digest (
     since bigint not null,
     latest text not null,
     primary key (pipeline, run_id, task)
+);
+
+-- For charts: how many items and events there had ever been at the end of a minute, and how many were open.
+create table recoup_sample (
+    minute {bigint} primary key,
+    items bigint not null,
+    open_items bigint not null,
+    last_item bigint not null,
+    events bigint not null,
+    open_events bigint not null,
+    last_event bigint not null
 );
 
 create table recoup_audit (

@@ -34,16 +34,23 @@ impl Tx {
 
     /// The last `limit` entries, newest first.
     pub async fn audit_trail(&mut self, limit: usize) -> Result<Vec<AuditEntry>> {
-        let sql = "select at, operator, command, target, why from recoup_audit order by id desc limit $1";
+        Ok(self.audit_before(None, limit).await?.into_iter().map(|(_, entry)| entry).collect())
+    }
+
+    /// The last `limit` entries before the one with this number, newest first, each with its number.
+    pub async fn audit_before(&mut self, before: Option<i64>, limit: usize) -> Result<Vec<(i64, AuditEntry)>> {
+        let sql =
+            "select at, operator, command, target, why, id from recoup_audit where id < $1 order by id desc limit $2";
         let read = |row: &Record| {
-            Ok(AuditEntry {
+            let entry = AuditEntry {
                 at: row.time(0)?,
                 operator: row.text(1)?,
                 command: row.text(2)?,
                 target: row.text(3)?,
                 why: row.text(4)?,
-            })
+            };
+            Ok((row.int(5)?, entry))
         };
-        self.query(sql, &args![limit]).await?.iter().map(read).collect()
+        self.query(sql, &args![before.unwrap_or(i64::MAX), limit]).await?.iter().map(read).collect()
     }
 }

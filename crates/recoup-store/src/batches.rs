@@ -65,6 +65,14 @@ impl Tx {
         self.query(sql, &args![run]).await?.iter().map(|row| Ok((row.text(3)?, read_checkpoint(row)?))).collect()
     }
 
+    /// The checkpoints of these runs, each with its run and task.
+    pub async fn checkpoints_of(&mut self, runs: &[&str]) -> Result<Vec<(String, String, Checkpoint)>> {
+        let found = (self.dialect().lookup)("recoup_checkpoint", "c", "c.run_id = v.run");
+        let sql = format!("select generation, chunks, progress, run_id, task from v {found}");
+        let read = |row: &Record| Ok((row.text(3)?, row.text(4)?, read_checkpoint(row)?));
+        self.with_rows(&Rows::new("run", runs.iter().map(|run| args![*run])), &sql).await?.iter().map(read).collect()
+    }
+
     /// A task's checkpoint, which is created if it has none.
     pub async fn open_checkpoint(&mut self, id: TaskId<'_>) -> Result<Checkpoint> {
         let sql = "insert into recoup_checkpoint values ($1, $2, 0, 0, null)

@@ -12,11 +12,11 @@ use std::{
 
 use futures_util::future::LocalBoxFuture;
 use jiff::Timestamp;
-use recoup_core::{Result, Value, delivery::State};
+use recoup_core::{Result, Value, delivery::State, graph::RunState};
 
 use crate::{
-    Database, EventFailure, EventFilter, EventStatus, Hold, ItemFilter, NewItem, Queue, Statement, TaskId, Topics, Tx,
-    driver::Connection, transact,
+    Database, EventFailure, EventFilter, EventStatus, Hold, ItemFilter, NewItem, Queue, RunFilter, SkipFilter,
+    Statement, TaskId, Topics, Tx, driver::Connection, transact,
 };
 
 const ROWS: i64 = 200_000;
@@ -49,6 +49,10 @@ const FILL: &str = "
     insert into recoup_run_alarm select 'r' || n, 'pipeline:pay' from n where n <= 20000;
     insert into recoup_incident (uid, cause, state, summary, occurrences, opened_at, last_at, resolved_at)
         select '', 'events', 'closed', '', 1, n, n, n from n where n <= 20000;
+    insert into recoup_audit (at, operator, command, target, why) select n, '', '', '', '' from n;
+    insert into recoup_skip select 'old', 'pay', n, '', n, 'invalid', '', '' from n;
+    insert into recoup_checkpoint select 'r' || n, 'pay', 0, 0, null from n where n <= 20000;
+    insert into recoup_sample select n, 0, 0, 0, 0, 0, 0 from n where n between 90000 and 110000;
     insert into ledger select n, n from n";
 
 type Operation = for<'a> fn(&'a mut Tx) -> LocalBoxFuture<'a, Result<()>>;
@@ -90,6 +94,30 @@ const READS: &[(&str, Operation)] = operations![tx:
     tx.items(&ItemFilter { open: true, ..page(Some("open"), 150_000) }),
     tx.items(&ItemFilter { key: Some("k150000".into()), ..ItemFilter::default() }),
     tx.items(&ItemFilter { ids: vec![7, 150_000], ..ItemFilter::default() }),
+    tx.items(&newest(&[])),
+    tx.items(&newest(&[State::Critical])),
+    tx.items(&newest(&[State::Discarded])),
+    tx.items(&ItemFilter { run: Some("old".into()), ..newest(&[]) }),
+    tx.items(&ItemFilter { run: Some("links".into()), ..newest(&[]) }),
+    tx.items(&ItemFilter { search: Some("none".into()), after: Some(149_900), ..newest(&[]) }),
+    tx.item_horizon(&newest(&[State::Delivered]), 100),
+    tx.item_horizon(&newest(&[State::InDoubt]), 100),
+    tx.item_horizon(&newest(&[State::Critical]), 100),
+    tx.item_horizon(&ItemFilter { run: Some("old".into()), ..newest(&[]) }, 100),
+    tx.item_horizon(&ItemFilter { run: Some("links".into()), ..newest(&[]) }, 100),
+    tx.item_census(&ItemFilter { open: true, after: Some(149_950), ..newest(&[]) }),
+    tx.item_census(&newest(&[State::Critical])),
+    tx.runs(&runs(None, &[])),
+    tx.runs(&runs(Some("pay"), &[RunState::Failed])),
+    tx.runs(&runs(Some("rare"), &[])),
+    tx.runs(&runs(None, &[RunState::Cancelled])),
+    tx.runs(&RunFilter { before: Some("r100000".into()), ..runs(Some("pay"), &[]) }),
+    tx.latest_runs(&["pay", "rare"], 10),
+    tx.checkpoints_of(&["r7", "r8"]),
+    tx.audit_before(Some(100_000), 10),
+    tx.skips(&SkipFilter { run: "old".into(), after: Some(("pay".into(), 100_000)), limit: Some(10), ..SkipFilter::default() }),
+    tx.open_events_up_to(100),
+    tx.samples(100_000..100_060),
     tx.next_event_due(Queue::Outbox, &topics()),
     tx.next_event_due(Queue::Alerts, &topics()),
     tx.has_moving_events(Queue::Outbox, &topics(), None),
@@ -105,6 +133,15 @@ const WRITES: &[(&str, Operation)] =
 
 fn page(run: Option<&str>, after: i64) -> ItemFilter {
     ItemFilter { run: run.map(Into::into), after: Some(after), limit: Some(10), ..ItemFilter::default() }
+}
+
+fn newest(states: &[State]) -> ItemFilter {
+    let states = states.to_vec();
+    ItemFilter { states, newest_first: true, before: Some(150_000), limit: Some(10), ..ItemFilter::default() }
+}
+
+fn runs(pipeline: Option<&str>, states: &[RunState]) -> RunFilter {
+    RunFilter { pipeline: pipeline.map(Into::into), states: states.to_vec(), limit: Some(5), ..RunFilter::default() }
 }
 
 fn a_run() -> crate::Run {

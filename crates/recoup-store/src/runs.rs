@@ -24,6 +24,8 @@ pub struct RunFilter {
     pub states: Vec<RunState>,
     /// Neither successful nor cancelled.
     pub unfinished: bool,
+    /// Older than the run with this id, to fetch the next page.
+    pub before: Option<String>,
     /// At most so many.
     pub limit: Option<usize>,
 }
@@ -90,13 +92,39 @@ impl Tx {
     pub async fn runs(&mut self, wanted: &RunFilter) -> Result<Vec<Run>> {
         let mut filter = Filter::default();
         filter.and_some("pipeline =", wanted.pipeline.as_ref());
-        filter.and_any("state", wanted.states.iter().map(|state| state.as_str()));
-        if wanted.unfinished {
-            filter.and("state <> 'success' and state <> 'cancelled'");
+        if let Some(before) = &wanted.before {
+            let id = filter.bind(before);
+            filter.and(format!("(started_at, id) < ((select started_at from recoup_run where id = {id}), {id})"));
         }
-        let limit = filter.bind(wanted.limit.unwrap_or(usize::MAX));
-        let sql = format!("select {RUN} from recoup_run where {} order by started_at desc limit {limit}", filter.sql());
+        let newest =
+            format!("order by started_at desc, id desc limit {}", filter.bind(wanted.limit.unwrap_or(usize::MAX)));
+        // Each state is read in the order of an index, so a rare one costs no more than a common one.
+        let of_state = |state: &RunState| {
+            format!(
+                "select * from (select {RUN} from recoup_run where state || '' = '{state}' and {} {newest}) s",
+                filter.sql()
+            )
+        };
+        let is_wanted = |state: &&RunState| {
+            (wanted.states.is_empty() || wanted.states.contains(state))
+                && !(wanted.unfinished && matches!(state, RunState::Success | RunState::Cancelled))
+        };
+        let parts: Vec<_> = RunState::ALL.iter().filter(is_wanted).map(of_state).collect();
+        if parts.is_empty() {
+            return Ok(Vec::new());
+        }
+        let sql = format!("select * from ({}) found {newest}", parts.join(" union all "));
         self.query(&sql, &filter.args).await?.iter().map(read_run).collect()
+    }
+
+    /// For each of these pipelines, the `limit` runs with the latest logical times, in no order.
+    pub async fn latest_runs(&mut self, pipelines: &[&str], limit: usize) -> Result<Vec<Run>> {
+        let latest = format!(
+            "r.id in (select id from recoup_run where pipeline = v.name order by logical_time desc limit {limit})"
+        );
+        let sql = format!("select {RUN} from v {}", (self.dialect().lookup)("recoup_run", "r", &latest));
+        let rows = Rows::new("name", pipelines.iter().map(|name| args![*name]));
+        self.with_rows(&rows, &sql).await?.iter().map(read_run).collect()
     }
 
     /// The runs that are running or settling, and those whose cancel is not carried out yet.

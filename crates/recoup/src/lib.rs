@@ -21,6 +21,7 @@
 //! ```
 
 pub mod batch;
+pub mod browse;
 mod clock;
 mod context;
 mod define;
@@ -36,6 +37,8 @@ mod query;
 mod run;
 mod scheduler;
 mod sensitive;
+pub mod sheet;
+mod trend;
 
 pub use async_trait::async_trait;
 pub use clock::Clock;

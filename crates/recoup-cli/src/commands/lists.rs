@@ -1,20 +1,18 @@
 //! The listings of runs, skips, incidents and the audit trail.
 
-use recoup::{
-    AuditEntry, Incident, IncidentFilter, RunFilter, RunSummary, Skip, SkipFilter,
-    batch::{SkipClass, spreadsheet_safe},
-};
+use recoup::{AuditEntry, Incident, IncidentFilter, RunFilter, RunSummary, Skip, SkipFilter, batch::SkipClass, sheet};
 
 use crate::{
     args,
     exit::{Exit, Failure, Result},
-    output::{Cell, Listed, Listing, Out, PAGE, Tone, words},
+    output::{Cell, Listed, Listing, PAGE, Tone, words},
     session::{Session, ensure_known, run_id, task_names},
 };
 
 pub(super) async fn runs(session: &mut Session, args: args::Runs) -> Result {
     let limit = args.newest.limit as usize;
-    let filter = RunFilter { pipeline: args.pipeline, states: args.state, limit: Some(limit + 1), unfinished: false };
+    let filter =
+        RunFilter { pipeline: args.pipeline, states: args.state, limit: Some(limit + 1), ..RunFilter::default() };
     let mut runs = Vec::new();
     if let Some(engine) = session.read_if_any().await? {
         runs = engine.runs(&filter).await?;
@@ -42,16 +40,9 @@ pub(super) async fn skips(session: &mut Session, args: args::Skips) -> Result {
     };
     let out = &mut session.out;
     if args.csv {
-        // Without the mark, Excel reads the file in the machine's legacy code page.
-        out.data("\u{feff}");
-        csv_rows(out, [Skip::HEADING.iter().map(|name| (*name).to_owned())])?;
+        out.data(&sheet::heading::<Skip>()?);
         while let Some(page) = next_page().await?.filter(|_| out.is_open()) {
-            csv_rows(
-                out,
-                page.into_iter().map(|skip| {
-                    [skip.task, skip.file, skip.line.to_string(), skip.class.to_string(), skip.cause, skip.raw]
-                }),
-            )?;
+            out.data(&sheet::lines(&page)?);
         }
     } else {
         let mut listing = Listing::new(out);
@@ -59,19 +50,6 @@ pub(super) async fn skips(session: &mut Session, args: args::Skips) -> Result {
         listing.end();
     }
     Ok(Exit::Success)
-}
-
-fn csv_rows(out: &mut Out, rows: impl IntoIterator<Item = impl IntoIterator<Item = String>>) -> Result<()> {
-    // Quotes keep a cell whole where the spreadsheet's list separator is a semicolon.
-    let mut writer = csv::WriterBuilder::new()
-        .terminator(csv::Terminator::CRLF)
-        .quote_style(csv::QuoteStyle::NonNumeric)
-        .from_writer(Vec::new());
-    for row in rows {
-        writer.write_record(row.into_iter().map(|cell| spreadsheet_safe(&cell))).map_err(Failure::failed)?;
-    }
-    out.data(&String::from_utf8_lossy(&writer.into_inner().map_err(Failure::failed)?));
-    Ok(())
 }
 
 pub(super) async fn incidents(session: &mut Session, all: bool, limit: usize) -> Result {

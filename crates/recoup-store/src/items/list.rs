@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     TaskId, Tx,
-    driver::{Record, Rows, args},
+    driver::{Planner, Record, Rows, args},
 };
 
 /// Which items. Every condition that is set must hold.
@@ -38,8 +38,14 @@ pub struct ItemFilter {
     pub cause: Option<Cause>,
     /// In any open state.
     pub open: bool,
+    /// With this text in its key or idempotency key, in either case. `*` stands for any text.
+    pub search: Option<String>,
     /// After this id, to fetch the next page.
     pub after: Option<i64>,
+    /// Before this id, to fetch the next page of `newest_first`.
+    pub before: Option<i64>,
+    /// By falling id.
+    pub newest_first: bool,
     /// At most so many.
     pub limit: Option<usize>,
 }
@@ -86,16 +92,30 @@ impl Tx {
     pub async fn items(&mut self, wanted: &ItemFilter) -> Result<Vec<Item>> {
         let (mut items, limit) = (Vec::new(), wanted.limit.unwrap_or(usize::MAX));
         for part in self.parts(wanted).await? {
-            let Selection { from, mut filter, order } = Selection::new(self.dialect(), wanted, &part);
+            let Selection { from, mut filter, order, .. } = Selection::new(self.dialect(), wanted, &part);
             let (columns, limit) = (item_columns(), filter.bind(limit));
             let sql = format!("select {columns} from {from} where {} order by {order} limit {limit}", filter.sql());
             for row in self.query(&sql, &filter.args).await? {
                 items.push(read_item(&row)?);
             }
         }
-        items.sort_by_key(|item| item.id);
+        items.sort_by_key(|item| if wanted.newest_first { -item.id } else { item.id });
         items.truncate(limit);
         Ok(items)
+    }
+
+    /// The id that [`Tx::items`] reaches after looking at about `rows` items, matching or not. None if there are fewer.
+    ///
+    /// With it as a bound, a filter that few items meet costs no more than so many rows.
+    pub async fn item_horizon(&mut self, wanted: &ItemFilter, rows: usize) -> Result<Option<i64>> {
+        let mut ids = Vec::new();
+        for part in self.parts(wanted).await? {
+            let Selection { from, mut filter, id, order } = Selection::candidates(wanted, &part);
+            let rows = filter.bind(rows);
+            let sql = format!("select {id} from {from} where {} order by {order} limit 1 offset {rows}", filter.sql());
+            ids.extend(self.query_first(&sql, &filter.args).await?.map(|row| row.int::<i64>(0)).transpose()?);
+        }
+        Ok(if wanted.newest_first { ids.into_iter().max() } else { ids.into_iter().min() })
     }
 
     /// The items of a destination that have these keys, each with its body's digest.
@@ -112,21 +132,45 @@ impl Tx {
     /// The counts and amounts of the items that match.
     pub async fn item_sums(&mut self, wanted: &ItemFilter) -> Result<ItemSums> {
         let mut sums = ItemSums::default();
+        let take = |part: &Part, (_, state), count, amount| {
+            sums.by_state.entry(state).or_default().add(count, amount);
+            if let Part::Linked { .. } = part {
+                sums.linked.add(count, amount);
+            }
+        };
+        self.each_item_group(wanted, take).await?;
+        Ok(sums)
+    }
+
+    /// The counts and amounts, by destination and state, of the items that match. No limit applies, so bound the ids.
+    pub async fn item_census(&mut self, wanted: &ItemFilter) -> Result<BTreeMap<(String, State), Sum>> {
+        self.use_planner(Planner::Ours).await?;
+        let mut sums = BTreeMap::<_, Sum>::new();
+        self.each_item_group(wanted, |_, group, count, amount| sums.entry(group).or_default().add(count, amount))
+            .await?;
+        Ok(sums)
+    }
+
+    async fn each_item_group(
+        &mut self,
+        wanted: &ItemFilter,
+        mut take: impl FnMut(&Part, (String, State), u64, Decimal),
+    ) -> Result<()> {
         for part in self.parts(wanted).await? {
             let Selection { from, filter, .. } = Selection::new(self.dialect(), wanted, &part);
             // Amounts are summed here, because SQLite would sum them as floats.
-            let sql = format!("select {STATE}, i.amount, count(*) from {from} where {} group by 1, 2", filter.sql());
+            let sql = format!(
+                "select {STATE}, i.amount, count(*), i.destination from {from} where {} group by 1, 2, 4",
+                filter.sql()
+            );
             let mut groups = self.stream(&sql, &filter.args);
             while let Some(row) = groups.try_next().await? {
                 let count: u64 = row.int(2)?;
                 let amount = row.maybe_parse::<Decimal>(1)?.unwrap_or_default().saturating_mul(count.into());
-                sums.by_state.entry(row.parse(0)?).or_default().add(count, amount);
-                if let Part::Linked { .. } = part {
-                    sums.linked.add(count, amount);
-                }
+                take(&part, (row.text(3)?, row.parse(0)?), count, amount);
             }
         }
-        Ok(sums)
+        Ok(())
     }
 
     /// A task's open items by state: how many, and when the first is due.

@@ -54,6 +54,7 @@ impl Engine {
         }
         let lanes = started.insert(JoinSet::new());
         lanes.spawn(crate::incident::watch(Arc::clone(shared)));
+        lanes.spawn(Arc::clone(shared).sample_until_stopped());
         for outlet in shared.checked.outlets.values() {
             lanes.spawn(lane::run(Arc::clone(shared), Arc::clone(outlet), Items::new(shared, outlet)));
             for queue in [Queue::Outbox, Queue::Alerts] {
@@ -120,6 +121,7 @@ impl Shared {
             for outlet in self.checked.outlets.values() {
                 let _ = lane::guarded(outlet.timeout, outlet.handler.close()).await;
             }
+            self.sample().await;
         }
     }
 

@@ -148,12 +148,27 @@ impl Engine {
         command: &ItemCommand,
         order: Option<&Order>,
     ) -> Result<Effect> {
+        let is_as_seen = |item: &Item| version.is_none_or(|seen| seen == item.version);
+        self.operate_on(filter, command, order, is_as_seen).await
+    }
+
+    /// As [`Engine::operate`]. `is_as_seen` is asked about each open item that matches, in order.
+    pub(super) async fn operate_on(
+        &self,
+        filter: &ItemFilter,
+        command: &ItemCommand,
+        order: Option<&Order>,
+        mut is_as_seen: impl FnMut(&Item) -> bool,
+    ) -> Result<Effect> {
         let shared = &self.0;
         // Items that are named are told why they are refused. A filter simply passes over closed ones.
         let open = filter.open || (filter.ids.is_empty() && filter.key.is_none());
-        let mut filter = ItemFilter { open, limit: Some(AT_ONCE), ..filter.clone() };
-        for id in &filter.ids {
-            self.item(*id).await?;
+        let mut filter = ItemFilter { open, newest_first: false, limit: Some(AT_ONCE), ..filter.clone() };
+        for ids in filter.ids.chunks(AT_ONCE) {
+            let found = read!(shared, |tx| tx.items(&ItemFilter { ids: ids.to_vec(), ..ItemFilter::default() }).await)?;
+            if let Some(id) = ids.iter().find(|id| found.iter().all(|item| item.id != **id)) {
+                self.item(*id).await?;
+            }
         }
         if let Some(run) = &filter.run {
             shared.find_run(run).await?;
@@ -167,7 +182,7 @@ impl Engine {
             let mut changes = Vec::new();
             for change in shared.open_for_change(items).await? {
                 let item = change.item.clone();
-                let stale = version.is_some_and(|seen| seen != item.version) && item.delivery.state.is_open();
+                let stale = item.delivery.state.is_open() && !is_as_seen(&item);
                 let decided = if stale { Err(Error::usage(CHANGED_MEANWHILE)) } else { operation.decide(change).await };
                 match decided {
                     Ok(change) => changes.push(change),

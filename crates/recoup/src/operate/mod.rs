@@ -3,11 +3,13 @@
 mod destinations;
 mod events;
 mod items;
+mod preview;
 mod runs;
 
 pub use destinations::Imported;
 pub use events::EventCommand;
 pub use items::{Amendment, Effect, ItemCommand, Refusal};
+pub use preview::Preview;
 use recoup_store::AuditEntry;
 
 pub use crate::dispatch::Leftovers;

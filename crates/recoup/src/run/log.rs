@@ -102,6 +102,13 @@ impl Engine {
 }
 
 impl LogTail {
+    /// Leaves out a task's attempts before this one.
+    #[must_use]
+    pub fn starting_at(mut self, task: &str, attempt: u32) -> Self {
+        self.read.insert(task.to_owned(), (attempt, 0));
+        self
+    }
+
     /// The tasks that may have printed something since the last look. Pass each to [`LogTail::entries_of`].
     ///
     /// # Errors

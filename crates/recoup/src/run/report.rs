@@ -206,7 +206,7 @@ impl Engine {
         })
     }
 
-    fn task_report(
+    pub(crate) fn task_report(
         &self,
         run: &Run,
         task: &Task,

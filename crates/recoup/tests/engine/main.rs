@@ -2,6 +2,7 @@
 
 mod batch_model;
 mod batches;
+mod browsing;
 mod items;
 mod limits;
 mod operators;
