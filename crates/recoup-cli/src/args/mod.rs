@@ -41,13 +41,19 @@ pub(crate) struct Cli {
 #[derive(Subcommand)]
 pub(crate) enum Command {
     /// Settle invented invoices against a faulty bank, and compare its ledger with ours
-    #[command(after_help = "Examples:\n  recoup demo\n  recoup demo --bank")]
+    #[command(after_help = "Examples:\n  recoup demo\n  recoup demo --serve\n  recoup demo --bank")]
     Demo {
         /// Where to write the project [default: recoup-demo, or recoup-demo-2 and so on]
         folder: Option<PathBuf>,
         /// Only start the bank again, for the demo project in this folder
         #[arg(long, conflicts_with = "folder")]
         bank: bool,
+        /// Show the console, on two weeks of history and one payment that waits for a decision
+        #[arg(long, conflicts_with = "bank")]
+        serve: bool,
+        /// Where the console listens [default: 127.0.0.1:7311]
+        #[arg(long, value_name = "ADDR", requires = "serve", value_parser = recoup::Console::parse_listen)]
+        listen: Option<std::net::SocketAddr>,
     },
     /// Write a small project that runs with no network
     #[command(after_help = "Example:\n  recoup init payouts && cd payouts && recoup run payouts")]

@@ -35,7 +35,8 @@ pub(super) fn write_project(session: &Session, folder: &Path, files: &[(&str, &s
     }
     for (name, text) in files {
         let path = folder.join(name);
-        let written = fs::create_dir_all(folder).and_then(|()| fs::File::create_new(&path)?.write_all(text.as_bytes()));
+        let written = fs::create_dir_all(path.parent().unwrap_or(folder))
+            .and_then(|()| fs::File::create_new(&path)?.write_all(text.as_bytes()));
         written.map_err(|error| {
             Failure::failed(format!("cannot write {}: {error}; name another folder", path.display()))
         })?;

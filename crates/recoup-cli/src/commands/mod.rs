@@ -21,7 +21,7 @@ use crate::{
 pub(crate) async fn dispatch(command: Command, session: &mut Session) -> Result {
     match command {
         Command::Demo { bank: true, .. } => demo::bank(session).await,
-        Command::Demo { folder, .. } => demo::demo(session, folder).await,
+        Command::Demo { folder, serve, listen, .. } => demo::demo(session, folder, serve, listen).await,
         Command::Init { folder } => init::init(session, &folder),
         Command::Check => project::check(session),
         Command::Migrate => project::migrate(session).await,

@@ -5,7 +5,7 @@ use std::{fs, path::Path};
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::support::{Ended, Running, World, recoup_in};
+use crate::support::{Ended, Running, World, recoup_in, until};
 
 #[track_caller]
 fn exits(folder: &Path, code: i32, arguments: &str) -> Ended {
@@ -49,6 +49,25 @@ fn the_demo_ignores_the_environment_and_earlier_demos() {
     assert_eq!(proxy.bank.requests(), []);
     assert!(home.path().join("recoup-demo-2/settlement.db").exists());
     exits(home.path(), 2, "demo recoup-demo-2").says("is not empty");
+}
+
+#[test]
+fn the_served_demo_has_a_history_and_one_payment_that_waits_for_a_person() {
+    let home = tempfile::tempdir().unwrap();
+    let mut demo = Running::start(&mut recoup_in(home.path(), "demo --serve --listen 127.0.0.1:0"));
+    demo.until_it_says("Sign in to the console: http://127.0.0.1:");
+    let folder = home.path().join("recoup-demo");
+    let list = |what: &str| exits(&folder, 0, &format!("{what} --json")).json().as_array().unwrap().clone();
+    let [waiting] = &list("items --open")[..] else { panic!("one item is open") };
+    assert_eq!((&waiting["cause"], &waiting["body"]["payee"]), (&json!("unknown"), &json!("Kestrel Cycles")));
+    assert_eq!(list("incidents").len(), 1);
+    assert_eq!(list("runs --pipeline refunds --state success").len(), 13);
+
+    exits(&folder, 0, &format!("items resolve {} --why paid", waiting["id"]));
+    until("the run succeeds", || list("runs --pipeline refunds --state success").len() == 14);
+    assert!(list("incidents").is_empty());
+    demo.signal(Signal::INT);
+    demo.exits(0);
 }
 
 #[test]

@@ -1,9 +1,11 @@
 //! `recoup demo`: a settlement against a bank that misbehaves, judged by that bank's own ledger.
 
+mod history;
 mod reconcile;
 mod story;
 
 use std::{
+    net::SocketAddr,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -30,14 +32,21 @@ const DATE: &str = "2026-03-31";
 /// Leaves time to record the requests in flight and compare, within half a minute.
 const LONGEST_RUN: Duration = Duration::from_secs(25);
 
-pub(super) async fn demo(session: &mut Session, folder: Option<PathBuf>) -> Result {
+pub(super) async fn demo(
+    session: &mut Session,
+    folder: Option<PathBuf>,
+    serve: bool,
+    listen: Option<SocketAddr>,
+) -> Result {
     let folder = folder.unwrap_or_else(unused_folder);
     if folder.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
         return Err(Failure::usage(format!("{} is not empty; name a new folder", folder.display())));
     }
-    let bank =
-        Bank::start(misbehaviour()).map_err(|error| Failure::failed(format!("cannot start the bank: {error}")))?;
-    let config = CONFIG.replace("PORT", &bank.port().to_string());
+    if serve {
+        return history::serve(session, &folder, listen).await;
+    }
+    let bank = start_bank(misbehaviour())?;
+    let config = configuration(&bank);
     let files = [(DEFAULT_CONFIG, &*config), ("invoices.csv", INVOICES), ("more-invoices.csv", MORE_INVOICES)];
     write_project(session, &folder, &files)?;
     say(&format!("Wrote a settlement project to {}, and started a bank that misbehaves.", folder.display()));
@@ -83,6 +92,14 @@ pub(super) async fn bank(session: &mut Session) -> Result {
     Ok(Exit::Success)
 }
 
+fn start_bank(behaviour: Behaviour) -> Result<Bank> {
+    Bank::start(behaviour).map_err(|error| Failure::failed(format!("cannot start the bank: {error}")))
+}
+
+fn configuration(bank: &Bank) -> String {
+    CONFIG.replace("PORT", &bank.port().to_string())
+}
+
 /// It does not deduplicate, so a payment that is sent twice is paid twice.
 fn misbehaviour() -> Behaviour {
     Behaviour { latency: Duration::from_millis(100), ..Behaviour::default() }
@@ -119,4 +136,5 @@ fn what_next(out: &mut Out, folder: &Path, item: i64) {
         table.row([Cell::from(format!("  recoup {command}")).toned(Tone::Command), format!("# {what}").into()]);
     }
     table.print(out);
+    out.line("`recoup demo --serve` shows the console.");
 }
