@@ -4,7 +4,7 @@ use clap::{Args, Subcommand};
 use jiff::Timestamp;
 use recoup::EventStatus;
 
-use super::{items::Intent, one_of};
+use super::{items::Intent, list, one_of};
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
@@ -14,13 +14,8 @@ Examples:
   recoup events discard 17 --why 'a test order'
   recoup events replay --topic 'order.*' --since 2026-03-01T00:00Z --dry-run";
 
-#[derive(Args)]
-pub(crate) struct Events {
-    #[command(flatten)]
-    pub list: List,
-    #[command(subcommand)]
-    pub command: Option<Command>,
-}
+pub(crate) type Events = list::ListOr<Filter, Command>;
+pub(crate) type List = list::List<Filter>;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -50,15 +45,6 @@ pub(crate) enum Command {
         #[arg(long)]
         new_ids: bool,
     },
-}
-
-#[derive(Args, Default, PartialEq)]
-pub(crate) struct List {
-    /// At most so many
-    #[arg(long, value_name = "N")]
-    pub limit: Option<usize>,
-    #[command(flatten)]
-    pub filter: Filter,
 }
 
 #[derive(Args, Default, PartialEq)]

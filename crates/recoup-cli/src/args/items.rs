@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::{ArgGroup, Args, Subcommand};
 use recoup::{Cause, ItemState, Value};
 
-use super::{Reason, assignment, one_of};
+use super::{Reason, assignment, list, one_of};
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
@@ -15,13 +15,8 @@ Examples:
   recoup items amend 17 --set account=110-2233 --why 'new account, by letter'
   recoup items resolve 18 --why 'it is on the statement'";
 
-#[derive(Args)]
-pub(crate) struct Items {
-    #[command(flatten)]
-    pub list: List,
-    #[command(subcommand)]
-    pub command: Option<Command>,
-}
+pub(crate) type Items = list::ListOr<Filter, Command>;
+pub(crate) type List = list::List<Filter>;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -115,15 +110,6 @@ Examples:
         #[command(flatten)]
         reason: Reason,
     },
-}
-
-#[derive(Args, Default, PartialEq)]
-pub(crate) struct List {
-    /// At most so many
-    #[arg(long, value_name = "N")]
-    pub limit: Option<usize>,
-    #[command(flatten)]
-    pub filter: Filter,
 }
 
 #[derive(Args, Default, PartialEq)]

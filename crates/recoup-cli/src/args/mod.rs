@@ -2,6 +2,7 @@
 
 pub(crate) mod events;
 pub(crate) mod items;
+mod list;
 pub(crate) mod schedules;
 
 use std::{path::PathBuf, str::FromStr, time::Duration};

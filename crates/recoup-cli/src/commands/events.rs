@@ -14,18 +14,12 @@ use crate::{
 };
 
 pub(super) async fn dispatch(session: &mut Session, args: Events) -> Result {
-    match args.command {
-        None => list(session, args.list).await,
-        Some(_) if args.list != List::default() => {
-            Err(Failure::usage("put the filter after the command, as in `recoup events retry --key 42`"))
-        }
-        Some(Command::List(args)) => list(session, args).await,
-        Some(Command::Show { id }) => show(session, id).await,
-        Some(Command::Retry(selection)) => decide(session, selection, EventCommand::Retry).await,
-        Some(Command::Discard(selection)) => decide(session, selection, EventCommand::Discard).await,
-        Some(Command::Replay { selection, new_ids }) => {
-            decide(session, selection, EventCommand::Replay { new_ids }).await
-        }
+    match args.into_command(Command::List, "events retry --key 42")? {
+        Command::List(args) => list(session, args).await,
+        Command::Show { id } => show(session, id).await,
+        Command::Retry(selection) => decide(session, selection, EventCommand::Retry).await,
+        Command::Discard(selection) => decide(session, selection, EventCommand::Discard).await,
+        Command::Replay { selection, new_ids } => decide(session, selection, EventCommand::Replay { new_ids }).await,
     }
 }
 

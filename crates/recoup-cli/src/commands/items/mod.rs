@@ -12,18 +12,14 @@ use recoup::{
 use crate::{
     args::{
         ensure_distinct,
-        items::{Command, Filter, Intent, Items, List},
+        items::{Command, Filter, Intent, Items},
     },
-    exit::{Failure, Result},
+    exit::Result,
     session::{Session, ensure_known, order, run_id, task_names},
 };
 
 pub(super) async fn dispatch(session: &mut Session, args: Items) -> Result {
-    let Some(command) = args.command else { return view::list(session, args.list).await };
-    if args.list != List::default() {
-        return Err(Failure::usage("put the filter after the command, as in `recoup items retry --cause exhausted`"));
-    }
-    let (selection, command) = match command {
+    let (selection, command) = match args.into_command(Command::List, "items retry --cause exhausted")? {
         Command::List(list) => return view::list(session, list).await,
         Command::Show { id } => return view::show(session, id).await,
         Command::Import(import) => return keys::import(session, import).await,
