@@ -107,7 +107,7 @@ pub trait Backend: sqlx::Database {
 }
 
 macro_rules! backend {
-    ($database:ty, begin: $begin:literal, id: $id:literal) => {
+    ($database:ty, begin: $begin:literal, id: $id:literal, before_writing: $guard:expr) => {
         impl Backend for $database {
             const BEGIN: &'static str = $begin;
 
@@ -117,6 +117,7 @@ macro_rules! backend {
                     $id,
                     ", $2, $3, $4, $5, $6)"
                 );
+                $guard(connection).await?;
                 // PostgreSQL's text cannot hold NUL.
                 let text = str::from_utf8(&message.payload).ok().filter(|text| !text.contains('\0'));
                 let headers = (!message.headers.is_empty()).then(|| crate::to_json(&message.headers));
@@ -128,16 +129,29 @@ macro_rules! backend {
 
             async fn receive(connection: &mut Self::Connection, consumer: &str, id: &str) -> Result<bool> {
                 let sql = "insert into recoup_inbox (consumer, event_id) values ($1, $2) on conflict do nothing";
+                $guard(connection).await?;
                 let inserted = connection.execute(sqlx::query(sql).bind(consumer).bind(id)).await;
                 Ok(inserted.map_err(|error| translate(error).context("cannot write to the inbox"))?.rows_affected() == 1)
             }
 
             async fn ensure_open(connection: &mut Self::Connection) -> Result<()> {
+                $guard(connection).await?;
                 connection.execute("select 1").await.map(drop).map_err(translate)
             }
         }
     };
 }
 
-backend!(Postgres, begin: "begin", id: "$1::uuid");
-backend!(Sqlite, begin: "begin immediate", id: "$1");
+backend!(Postgres, begin: "begin", id: "$1::uuid", before_writing: async |_: &mut _| Result::<()>::Ok(()));
+backend!(Sqlite, begin: "begin immediate", id: "$1", before_writing: still_in_transaction);
+
+/// After some errors SQLite rolls back by itself, and then commits each later statement on its own.
+///
+/// Only then does `begin` succeed. The empty transaction that it opens is left for the caller's rollback to end.
+async fn still_in_transaction(connection: &mut sqlx::SqliteConnection) -> Result<()> {
+    match connection.execute("begin").await {
+        Ok(_) => Err(Error::failed("an earlier error has rolled the transaction back")),
+        Err(sqlx::Error::Database(_)) => Ok(()),
+        Err(error) => Err(translate(error)),
+    }
+}

@@ -164,6 +164,33 @@ async fn a_commit_that_fails_or_gets_no_answer_is_reported_as_that() -> Result<(
 }
 
 #[tokio::test]
+async fn nothing_is_written_after_sqlite_has_rolled_back_by_itself() -> Result<(), BoxError> {
+    let (world, heard) = (World::sqlite().await, Heard::default());
+    let engine = Engine::connect(migrated(&world).await?).await?;
+    let pool = sqlx::sqlite::SqlitePoolOptions::new().max_connections(1).connect(&world.url).await?;
+    world.sql("create table once (n int unique on conflict rollback)").await;
+    let spoiler = "insert into once values (1), (1)";
+
+    let mut tx = Transactions::new(&engine, pool.clone(), heard.listeners()).begin().await?;
+    tx.publish(Step("spoilt"));
+    sqlx::query(spoiler).execute(&mut *tx).await.unwrap_err();
+    assert!(matches!(tx.commit().await, Err(CommitError::RolledBack(_))));
+    assert_eq!(heard.take(), "rollback spoilt, spoilt RolledBack");
+
+    let mut tx = pool.begin().await?;
+    sqlx::query(spoiler).execute(&mut *tx).await.unwrap_err();
+    outbox::append(&mut tx, &Message::new("t", "1")).await.unwrap_err();
+    sqlx::query(spoiler).execute(&mut *tx).await.unwrap_err();
+    outbox::first_time(&mut tx, "consumer", "event").await.unwrap_err();
+    tx.rollback().await?;
+    assert_eq!(
+        world.sql("select count(*) from recoup_outbox union all select count(*) from recoup_inbox").await,
+        ["0", "0"]
+    );
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_durable_listener_hears_after_a_restart_and_again_after_an_error() -> Result<()> {
     let (world, heard) = (World::sqlite().await, Heard::default());
     let notes = heard.clone();
