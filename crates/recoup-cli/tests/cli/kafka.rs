@@ -13,6 +13,7 @@ use rdkafka::{
 use rustix::process::Signal;
 
 use crate::{
+    kafka_front::{self, PASSWORD, USER},
     outbox::{Arrivals, first_arrivals, route_to, ten_stops},
     support::{World, on_both, until},
 };
@@ -26,7 +27,7 @@ on_both!(
 const PARTITIONS: i32 = 4;
 const TOO_LARGE: Fault = Fault::RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE;
 
-/// Two brokers with the topic `orders`, and a consumer of it.
+/// Brokers with the topic `orders`, and a consumer of it.
 struct Cluster {
     consumer: BaseConsumer,
     read: Vec<OwnedMessage>,
@@ -35,13 +36,15 @@ struct Cluster {
 
 impl Cluster {
     fn start(world: &World, kafka: &str) -> Self {
-        let (mock, mut all) = (MockCluster::new(2).unwrap(), TopicPartitionList::new());
-        mock.create_topic("orders", PARTITIONS, 2).unwrap();
+        let cluster = Self::of(2);
+        route_to_kafka(world, &cluster.mock.bootstrap_servers(), kafka);
+        cluster
+    }
+
+    fn of(size: i32) -> Self {
+        let (mock, mut all) = (MockCluster::new(size).unwrap(), TopicPartitionList::new());
+        mock.create_topic("orders", PARTITIONS, size).unwrap();
         let brokers = mock.bootstrap_servers();
-        route_to(
-            world,
-            &format!("kafka: {{ brokers: '{brokers}', {kafka} }}, timeout: 6s, retry: {{ max: 50, delay: 20ms }}"),
-        );
         let mut config = ClientConfig::new();
         config.set("bootstrap.servers", brokers).set("group.id", "test").set("enable.auto.commit", "false");
         let consumer: BaseConsumer = config.set("fetch.wait.max.ms", "10").create().unwrap();
@@ -60,9 +63,14 @@ impl Cluster {
 
     /// Reads to the end of every partition.
     fn arrivals(&mut self) -> Arrivals {
-        let end = |partition| self.consumer.fetch_watermarks("orders", partition, Duration::from_secs(60)).unwrap().1;
-        let total = (0..PARTITIONS).map(end).sum::<i64>() as usize;
-        until("all is read", || self.poll() >= total);
+        // For a moment after a broker's return, the consumer knows no leader.
+        until("all is read", || {
+            let end =
+                |partition| Some(self.consumer.fetch_watermarks("orders", partition, Duration::from_secs(5)).ok()?.1);
+            let total: Option<i64> = (0..PARTITIONS).map(end).sum();
+            let read = self.poll() as i64;
+            total.is_some_and(|total| read >= total)
+        });
         let text = |bytes: Option<&[u8]>| String::from_utf8_lossy(bytes.unwrap()).into_owned();
         self.read.iter().map(|message| (text(message.key()), text(message.payload()))).collect()
     }
@@ -70,6 +78,13 @@ impl Cluster {
     fn payloads(&mut self) -> Vec<String> {
         first_arrivals(&self.arrivals()).into_values().flatten().collect()
     }
+}
+
+fn route_to_kafka(world: &World, brokers: &str, kafka: &str) {
+    route_to(
+        world,
+        &format!("kafka: {{ brokers: '{brokers}', {kafka} }}, timeout: 6s, retry: {{ max: 50, delay: 20ms }}"),
+    );
 }
 
 fn insert(world: &World, rows: &str) {
@@ -181,9 +196,41 @@ fn a_mistake_in_the_settings_is_named_without_its_secret() {
     }
 }
 
-/// The mock speaks neither, so this shows only that the build has both, and that nothing goes out in the clear.
 #[test]
-fn tls_and_scram_are_built_in_and_never_fall_back() {
+fn only_a_trusted_broker_and_the_right_password_let_an_event_out() {
+    let mut cluster = Cluster::of(1);
+    let broker = cluster.mock.bootstrap_servers().parse().unwrap();
+    let [trusted, stranger, misnamed] =
+        ["127.0.0.1", "127.0.0.1", "elsewhere"].map(|host| kafka_front::start(broker, host));
+    let relay = |(front, _): &(std::net::SocketAddr, String), ca: &str, mechanism: &str, password: &str| {
+        let world = World::sqlite();
+        world.write("ca.pem", ca);
+        let sasl = format!("sasl: {{ mechanism: {mechanism}, username: {USER}, password: {password} }}");
+        route_to_kafka(&world, &front.to_string(), &format!("tls: {{ ca: ca.pem }}, {sasl}"));
+        insert(&world, &format!("('orders', 'a', '{mechanism} {password}')"));
+        (world.spawn("relay --drain"), world)
+    };
+    for (front, ca, mechanism, password, cause) in [
+        (&trusted, &trusted.1, "PLAIN", "HUSH-wrong", "wrong password"),
+        (&trusted, &trusted.1, "SCRAM-SHA-512", "HUSH-wrong", "wrong password"),
+        (&stranger, &trusted.1, "PLAIN", PASSWORD, "certificate verify failed"),
+        (&misnamed, &misnamed.1, "PLAIN", PASSWORD, "certificate verify failed"),
+    ] {
+        let (_relay, world) = relay(front, ca, mechanism, password);
+        let error = || world.json(0, "events")[0]["last_error"].to_string();
+        until(cause, || error().contains(cause));
+        assert!(!error().contains("HUSH"));
+    }
+    let mechanisms = ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"];
+    for mechanism in mechanisms {
+        let (relay, _world) = relay(&trusted, &trusted.1, mechanism, PASSWORD);
+        relay.exits(0);
+    }
+    assert_eq!(cluster.payloads(), mechanisms.map(|mechanism| format!("{mechanism} {PASSWORD}")));
+}
+
+#[test]
+fn tls_never_falls_back_to_plain_text() {
     let world = World::sqlite();
     let mut cluster =
         Cluster::start(&world, "tls: true, sasl: { mechanism: SCRAM-SHA-512, username: a, password: HUSH }");

@@ -7,6 +7,8 @@ mod failures;
 mod items;
 #[cfg(feature = "kafka")]
 mod kafka;
+#[cfg(feature = "kafka")]
+mod kafka_front;
 mod listings;
 mod orders;
 mod outbox;
