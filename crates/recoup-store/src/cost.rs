@@ -16,7 +16,7 @@ use recoup_core::{Result, Value, delivery::State, graph::RunState};
 
 use crate::{
     Database, EventFailure, EventFilter, EventStatus, Hold, ItemFilter, NewItem, Queue, RunFilter, SkipFilter,
-    Statement, TaskId, Topics, Tx, driver::Connection, transact,
+    Statement, TaskId, Topics, Tx, Window, driver::Connection, transact,
 };
 
 const ROWS: i64 = 200_000;
@@ -24,9 +24,11 @@ const ROWS: i64 = 200_000;
 const LIMIT: i64 = ROWS / 40;
 const OLD: TaskId<'static> = TaskId { run: "old", task: "pay" };
 const NEW: TaskId<'static> = TaskId { run: "new", task: "pay" };
+const EVERY_TOPIC: Topics = Topics { routes: Vec::new(), rest: true };
 const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
 
-/// Half of the items are history and half are open. Events are sent, for another destination, held, ready or failing.
+/// Half of the items are history and half are open. Events are sent; for another destination, ready or
+/// overdue; and held, ready or failing.
 const FILL: &str = "
     create table n as with recursive c(n) as (select 1 union all select n + 1 from c where n < 200000) select n from c;
     insert into recoup_item (id, destination, item_key, digest, idempotency_key, body, row_values, created_at)
@@ -40,6 +42,7 @@ const FILL: &str = "
         from n order by n;
     delete from recoup_outbox_open where id <= 80000;
     insert into recoup_outbox_sent select n, n, {current_instant} from n where n <= 80000;
+    update recoup_outbox_open set status = 'send_fail', due_at = id where id between 90001 and 100000;
     update recoup_outbox_open set held = 1 where id between 100001 and 120000;
     update recoup_outbox_open set status = 'send_fail', due_at = id where id > 180000;
     insert into recoup_run (id, pipeline, state, logical_time, date, interval_start, interval_end, params, started_at,
@@ -127,6 +130,21 @@ const READS: &[(&str, Operation)] = operations![tx:
     tx.events(Queue::Outbox, &EventFilter { ids: vec![7, 150_000], ..EventFilter::default() }),
     tx.events(Queue::Outbox, &EventFilter { statuses: vec![EventStatus::Failed], limit: Some(10), after: Some(180_000), ..EventFilter::default() }),
     tx.backlog(Queue::Alerts, &topics(), None),
+    tx.backlog(Queue::Outbox, &EVERY_TOPIC, None),
+    tx.next_event_due(Queue::Outbox, &EVERY_TOPIC),
+    tx.next_event_due(Queue::Outbox, &Topics { routes: vec![("none".into(), true)], rest: false }),
+    tx.due_events(Queue::Outbox, &EVERY_TOPIC, "bank", window(None), NOW),
+    tx.due_events(Queue::Outbox, &topics(), "bank", window(Some(150_000)), NOW),
+    tx.due_events(Queue::Outbox, &topics(), "bank", window(None), Timestamp::UNIX_EPOCH),
+    tx.few_new_events(Queue::Outbox, &topics(), "bank"),
+    tx.few_new_events(Queue::Outbox, &EVERY_TOPIC, "bank"),
+    tx.events(Queue::Outbox, &EventFilter { limit: Some(10), ..in_state(EventStatus::Failed) }),
+    tx.event_page(Queue::Outbox, &EventFilter { limit: Some(10), before: Some(50_000), ..EventFilter::default() }),
+    tx.event_page(Queue::Outbox, &EventFilter { key: Some("none".into()), ..EventFilter::default() }),
+    tx.event_page(Queue::Outbox, &EventFilter { until: Some(Timestamp::UNIX_EPOCH), ..EventFilter::default() }),
+    tx.event_page(Queue::Outbox, &in_state(EventStatus::Sent)),
+    tx.event_page(Queue::Outbox, &in_state(EventStatus::Init)),
+    tx.event_page(Queue::Outbox, &EventFilter { before: Some(180_000), ..in_state(EventStatus::Critical) }),
 ];
 const WRITES: &[(&str, Operation)] =
     operations![tx: release(tx), tx.revive_items(OLD, NOW), settle_items(tx), settle_events(tx), find_rows(tx)];
@@ -150,6 +168,14 @@ fn a_run() -> crate::Run {
 
 fn topics() -> Topics {
     Topics { routes: vec![("t*".into(), true)], rest: false }
+}
+
+fn window(from: Option<i64>) -> Window<'static> {
+    Window { size: 10, from, without: &[] }
+}
+
+fn in_state(status: EventStatus) -> EventFilter {
+    EventFilter { statuses: vec![status], ..EventFilter::default() }
 }
 
 fn new_items() -> [NewItem; 3] {
@@ -185,7 +211,7 @@ async fn settle_items(tx: &mut Tx) -> Result<()> {
 async fn settle_events(tx: &mut Tx) -> Result<()> {
     tx.script("insert into recoup_outbox (topic, partition_key, payload) values ('t', 'a', '1'), ('t', 'b', '1')")
         .await?;
-    let due = tx.due_events(Queue::Outbox, &topics(), "bank", 10, NOW).await?;
+    let due = tx.due_events(Queue::Outbox, &topics(), "bank", window(None), NOW).await?;
     let rows: Vec<_> = due.iter().map(|event| event.row).collect();
     tx.load_events(Queue::Outbox, &rows).await?;
     tx.mark_sent(Queue::Outbox, &rows[..rows.len() - 1]).await?;

@@ -27,8 +27,8 @@ pub use batches::{Checkpoint, Skip, SkipFilter};
 pub use destinations::DestinationOrders;
 pub use driver::{Database, Tx};
 pub use events::{
-    Backend, Backlog, CommitFailure, DueEvent, Event, EventFailure, EventFilter, EventRecord, EventStatus, Hold,
-    Message, NewEvent, Queue, Topics,
+    Backend, Backlog, CommitFailure, DueEvent, Event, EventFailure, EventFilter, EventPage, EventRecord, EventStatus,
+    Hold, Message, NewEvent, Queue, Topics, Window,
 };
 pub use incidents::{Concerned, IncidentFilter, ItemGroup, Retries};
 pub use items::{Attempt, Item, ItemFilter, ItemSums, KeyRule, KnownKey, NewItem, OpenItems, Release, Submission, Sum};

@@ -71,7 +71,7 @@ pub use recoup_core::{
 pub use recoup_store::{
     Attempt, AuditEntry, Backlog, FORMAT_VERSION, IncidentFilter, ItemFilter, RunFilter, Skip, SkipFilter, Sum,
 };
-pub use recoup_store::{EventFilter, EventRecord, EventStatus};
+pub use recoup_store::{EventFilter, EventPage, EventRecord, EventStatus};
 pub use recoup_template::{Expression, Scope, Template};
 pub use run::{Ending, LogEntry, LogTail, RunReport, RunRequest, Started, TaskProgress, TaskReport};
 pub use scheduler::{Backfill, ScheduleSummary, Server};

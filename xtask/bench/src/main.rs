@@ -56,6 +56,8 @@ enum Workload {
     RelayFile,
     /// 200,000 events of other keys, with and without 1,000,000 behind a critical one.
     BlockedKey,
+    /// Counting and searching among 1,000,000 sent events and 1,000,000 stuck ones.
+    EventLists,
     /// From a commit to a Rust handler, for 1,000 events.
     EventLatency,
 }
@@ -85,6 +87,7 @@ fn run(options: &Options) -> Result {
                     Workload::Relay => outbox::to_handler(&site()?, rows(1_000_000)),
                     Workload::RelayFile => outbox::to_file(&site()?, rows(1_000_000)),
                     Workload::BlockedKey => outbox::blocked_key(&site()?, &site()?, rows(1_000_000)),
+                    Workload::EventLists => outbox::lists(&site()?, rows(1_000_000)),
                     Workload::EventLatency => outbox::latency(&site()?, rows(1000)),
                     Workload::Load => load::beside_bare(&site()?, &site()?, rows(1_000_000)),
                     Workload::LoadDuplicates => load::with_duplicates(&site()?, rows(1_000_000)),

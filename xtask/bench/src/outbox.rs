@@ -8,14 +8,18 @@ use std::{
 };
 
 use recoup::{
-    Destination, Engine, Project,
+    Destination, Engine, EventFilter, EventStatus, Project,
     handler::{Event, Handler, Outcome, Queue, Reply},
     outbox::{Backend, Listeners, Message, Received, Transactions},
     sqlx::{PgPool, Pool, SqlitePool},
 };
 use tokio::{runtime::Runtime, sync::mpsc};
 
-use crate::{Result, ensure_equal, report::Figures, site::Site};
+use crate::{
+    Result, ensure_equal,
+    report::Figures,
+    site::{Site, with_peak_memory},
+};
 
 const CONFIG: &str = "
 store: ${DATABASE_URL}
@@ -23,6 +27,7 @@ destinations: { ledger: { file: ledger.jsonl } }
 outbox: { routes: { order.*: ledger } }";
 const MANY_KEYS: &str = "cast(n % 1000 as text)";
 const WARM_UP: usize = 100;
+const PATIENCE: Duration = Duration::from_secs(600);
 
 /// Writes events of 200 bytes.
 fn write(site: &Site, rows: u64, key: &str) -> Result {
@@ -35,8 +40,10 @@ fn write(site: &Site, rows: u64, key: &str) -> Result {
 }
 
 fn migrate(site: &Site) -> Result {
-    site.write("recoup.yaml", [CONFIG])?;
-    site.recoup(&["migrate"], "").map(drop)
+    Runtime::new()?.block_on(async {
+        Engine::connect(site.project()).await?.close().await;
+        Ok(())
+    })
 }
 
 fn ensure_sent(site: &Site, rows: u64) -> Result {
@@ -49,6 +56,12 @@ fn ensure_sent(site: &Site, rows: u64) -> Result {
 struct InOrder(Arc<Mutex<(u64, LastRows)>>);
 
 type LastRows = HashMap<Option<String>, i64>;
+
+impl InOrder {
+    fn count(&self) -> u64 {
+        self.0.lock().expect("nothing panics here").0
+    }
+}
 
 #[recoup::async_trait]
 impl Handler for InOrder {
@@ -82,7 +95,7 @@ pub(crate) fn to_handler(site: &Site, rows: u64) -> Result<Figures> {
         engine.close().await;
         took
     })?;
-    ensure_equal("events in order", handler.0.lock().expect("nothing panics here").0, rows)?;
+    ensure_equal("events in order", handler.count(), rows)?;
     ensure_sent(site, rows)?;
     Ok(vec![("events/s", rows as f64 / took.as_secs_f64()), ("written/s", rows as f64 / written.as_secs_f64())])
 }
@@ -90,46 +103,92 @@ pub(crate) fn to_handler(site: &Site, rows: u64) -> Result<Figures> {
 pub(crate) fn to_file(site: &Site, rows: u64) -> Result<Figures> {
     migrate(site)?;
     write(site, rows, MANY_KEYS)?;
+    site.write("recoup.yaml", [CONFIG])?;
     let cost = site.recoup(&["relay", "--drain"], "")?;
     ensure_equal("lines", site.count_lines("ledger.jsonl")? as u64, rows)?;
     ensure_sent(site, rows)?;
     Ok(vec![("events/s", rows as f64 / cost.seconds), ("peak MB", cost.peak_megabytes)])
 }
 
-/// Other keys' events, a fifth as many as `rows`, are timed in a store with the blocked key and in one without.
+/// Relays until nothing moves. Gives the seconds until the handler had one event and `count`, and until the end.
+fn relay(site: &Site, count: u64) -> Result<[f64; 3]> {
+    site.settle()?;
+    Runtime::new()?.block_on(async {
+        let handler = InOrder::default();
+        let engine = Engine::connect(project(site, Destination::handler(handler.clone()))).await?;
+        let (began, mut times) = (Instant::now(), [0.0; 3]);
+        engine.start_dispatcher();
+        for (time, goal) in times.iter_mut().zip([1, count]) {
+            while handler.count() < goal {
+                if began.elapsed() > PATIENCE {
+                    return Err(format!("only {} of {count} events came in order", handler.count()).into());
+                }
+                tokio::time::sleep(Duration::from_millis(2)).await;
+            }
+            *time = began.elapsed().as_secs_f64();
+        }
+        engine.drain(pending()).await?;
+        times[2] = began.elapsed().as_secs_f64();
+        engine.close().await;
+        Ok(times)
+    })
+}
+
+/// Other keys' events, a fifth as many as `rows`, are timed in a store with the blocked key and in one without:
+/// first while the relay has yet to set the blocked key's events aside, and again afterwards.
 pub(crate) fn blocked_key(free: &Site, blocked: &Site, rows: u64) -> Result<Figures> {
     let others = rows / 5;
     migrate(free)?;
     migrate(blocked)?;
     blocked.sql("insert into recoup_outbox (topic, partition_key, payload) values ('unrouted', 'stuck', '1')")?;
     write(blocked, rows, "'stuck'")?;
-    let drain = |site: &Site| -> Result<f64> {
-        site.settle()?;
-        Runtime::new()?.block_on(async {
-            let engine = Engine::connect(project(site, Destination::handler(InOrder::default()))).await?;
-            let (began, mut took) = (Instant::now(), 0.0);
-            engine.start_dispatcher();
-            // `drain` would go on to count what is stuck.
-            while engine.has_moving_events().await? {
-                tokio::time::sleep(Duration::from_millis(20)).await;
-                took = began.elapsed().as_secs_f64();
-            }
-            engine.close().await;
-            Ok(took)
-        })
-    };
-    let holding = blocked.recoup_exiting(&["relay", "--drain"], "", 3)?;
-    let mut seconds = [0.0; 2];
-    for (site, seconds) in [free, blocked].into_iter().zip(&mut seconds) {
-        write(site, others, MANY_KEYS)?;
-        *seconds = drain(site)?;
-        ensure_sent(site, others)?;
-    }
+    let round = |site| write(site, others, MANY_KEYS).and_then(|()| relay(site, others));
+    let usual = round(free)?;
+    let (meanwhile, peak) = with_peak_memory(|| round(blocked))?;
+    let (usual_again, afterwards) = (round(free)?, round(blocked)?);
+    [free, blocked].into_iter().try_for_each(|site| ensure_sent(site, 2 * others))?;
     Ok(vec![
-        ("% slower", 100.0 * (seconds[1] / seconds[0] - 1.0)),
-        ("seconds to set aside, once", holding.seconds),
-        ("peak MB meanwhile", holding.peak_megabytes),
+        ("% slower", 100.0 * (afterwards[1] / usual_again[1] - 1.0)),
+        ("seconds to set aside, once", meanwhile[2]),
+        ("seconds to the first other", meanwhile[0]),
+        ("seconds for all others", meanwhile[1]),
+        ("the same with none blocked", usual[1]),
+        ("peak MB meanwhile", peak),
     ])
+}
+
+/// How long the console's questions take, with `rows` events sent and as many stuck behind a critical one.
+pub(crate) fn lists(site: &Site, rows: u64) -> Result<Figures> {
+    migrate(site)?;
+    write(site, rows, MANY_KEYS)?;
+    site.sql("insert into recoup_outbox (topic, partition_key, payload) values ('unrouted', 'stuck', '1')")?;
+    write(site, rows, "'stuck'")?;
+    relay(site, rows)?;
+    let any = EventFilter::default;
+    let only = |status| EventFilter { statuses: vec![status], ..any() };
+    let searches = [
+        ("ms, newest", any()),
+        ("ms, absent key", EventFilter { key: Some("absent".into()), ..any() }),
+        ("ms, absent topic", EventFilter { topic: Some("*absent".into()), ..any() }),
+        ("ms, absent event id", EventFilter { event_id: Some("absent".into()), ..any() }),
+        ("ms, long ago", EventFilter { until: Some(Default::default()), ..any() }),
+        ("ms, sent", only(EventStatus::Sent)),
+        ("ms, critical", only(EventStatus::Critical)),
+        ("ms, untried long ago", EventFilter { until: Some(Default::default()), ..only(EventStatus::Init) }),
+    ];
+    Runtime::new()?.block_on(async {
+        let engine = Engine::connect(site.project()).await?;
+        let began = Instant::now();
+        ensure_equal("some event is stuck", engine.event_backlog().await?.critical > 0, true)?;
+        let mut figures = vec![("ms, backlog", began.elapsed().as_secs_f64() * 1e3)];
+        for (name, filter) in searches {
+            let began = Instant::now();
+            engine.event_page(&filter).await?;
+            figures.push((name, began.elapsed().as_secs_f64() * 1e3));
+        }
+        engine.close().await;
+        Ok(figures)
+    })
 }
 
 pub(crate) fn latency(site: &Site, rows: u64) -> Result<Figures> {
@@ -142,7 +201,7 @@ pub(crate) fn latency(site: &Site, rows: u64) -> Result<Figures> {
     })
 }
 
-/// One event at a time, 5 ms apart. Another program is a commit that wakes nothing.
+/// One event at a time, 5 ms apart. Another program is a commit that wakes nothing, timed from its end.
 async fn latency_on<DB: Backend>(site: &Site, pool: Pool<DB>, rows: usize) -> Result<Figures> {
     let (heard, mut hearing) = mpsc::unbounded_channel();
     let listener = Destination::listener(move |_: Received<u8>| {
@@ -151,7 +210,7 @@ async fn latency_on<DB: Backend>(site: &Site, pool: Pool<DB>, rows: usize) -> Re
     let engine = Engine::connect(project(site, listener)).await?;
     engine.start_dispatcher();
     let transactions = Transactions::new(&engine, pool.clone(), Listeners::new());
-    let (message, mut times) = (|| Message::new("order.created", "1").key(1), [(); 3].map(|()| Vec::new()));
+    let (message, mut times) = (|| Message::new("order.created", "1").key(1), [(); 4].map(|()| Vec::new()));
     for round in 0..WARM_UP + rows {
         tokio::time::sleep(Duration::from_millis(5)).await;
         let mut tx = transactions.begin().await?;
@@ -169,7 +228,9 @@ async fn latency_on<DB: Backend>(site: &Site, pool: Pool<DB>, rows: usize) -> Re
         let (mut tx, before) = (pool.begin().await?, Instant::now());
         recoup::outbox::append(&mut tx, &message()).await?;
         tx.commit().await?;
-        times[2].push(hearing.recv().await.ok_or("the listener is gone")? - before);
+        let (after, at) = (Instant::now(), hearing.recv().await.ok_or("the listener is gone")?);
+        times[2].push(at - after);
+        times[3].push(after - before);
     }
     engine.close().await;
     times.iter_mut().for_each(|times| times.sort());
@@ -179,5 +240,6 @@ async fn latency_on<DB: Backend>(site: &Site, pool: Pool<DB>, rows: usize) -> Re
         ("ms from the insert, p99", at(0, 99)),
         ("ms from the commit, p50", at(1, 50)),
         ("ms, other program, most", at(2, 100)),
+        ("ms, its own commit, most", at(3, 100)),
     ])
 }

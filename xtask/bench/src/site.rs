@@ -111,10 +111,6 @@ impl Site {
 
     /// Runs the binary that was built beside this one, from its start to its exit.
     pub(crate) fn recoup(&self, args: &[&str], bank_url: &str) -> Result<Cost> {
-        self.recoup_exiting(args, bank_url, 0)
-    }
-
-    pub(crate) fn recoup_exiting(&self, args: &[&str], bank_url: &str, code: i32) -> Result<Cost> {
         self.settle()?;
         let errors = self.folder.path().join("stderr");
         let mut command = Command::new(std::env::current_exe()?.with_file_name("recoup"));
@@ -135,7 +131,7 @@ impl Site {
             ended.store(true, Ordering::Relaxed);
             (status, seconds, watcher.join())
         });
-        if status?.code() != Some(code) {
+        if !status?.success() {
             return Err(format!("recoup {}: {}", args.join(" "), fs::read_to_string(errors)?).into());
         }
         Ok(Cost { seconds, peak_megabytes: peak.map_err(|_| "the memory watcher failed")? })
@@ -144,6 +140,13 @@ impl Site {
     pub(crate) fn count_lines(&self, name: &str) -> Result<usize> {
         Ok(fs::read_to_string(self.folder.path().join(name))?.lines().count())
     }
+}
+
+/// Runs `work`, and gives the most megabytes that this process had resident meanwhile.
+pub(crate) fn with_peak_memory<T>(work: impl FnOnce() -> Result<T>) -> Result<(T, f64)> {
+    // This makes Linux forget the peak so far.
+    fs::write("/proc/self/clear_refs", "5")?;
+    Ok((work()?, peak_megabytes(std::process::id()).ok_or("cannot read this process's memory")?))
 }
 
 /// The most memory that the process has had resident so far, as Linux tells it.

@@ -31,10 +31,12 @@ pub(crate) fn items(sum: Sum) -> String {
 
 /// What is not delivered of events or alerts, if anything.
 pub(crate) fn backlog(backlog: &Backlog, noun: &str) -> Option<String> {
-    let Backlog { waiting, critical, last_error } = backlog;
+    let Backlog { waiting, critical, last_error, is_partial } = backlog;
+    let least = if *is_partial { "at least " } else { "" };
     let stuck = if *critical > 0 { format!(", {} waiting for a person", grouped(*critical)) } else { String::new() };
     let error = last_error.as_ref().map(|error| format!(": {error}")).unwrap_or_default();
-    (waiting + critical > 0).then(|| format!("{} not delivered{stuck}{error}", counted(waiting + critical, noun)))
+    (waiting + critical > 0)
+        .then(|| format!("{least}{} not delivered{stuck}{error}", counted(waiting + critical, noun)))
 }
 
 pub(crate) fn run_state(state: RunState) -> Cell {

@@ -31,7 +31,10 @@ create table {queue}_open (
 create index {queue}_ready on {queue}_open (id) where status = 'init' and held = 0;
 create index {queue}_topic on {queue}_open (topic, id) where status = 'init' and held = 0;
 create index {queue}_waiting on {queue}_open (partition_key, id) where status <> 'init' or held = 1;
-create index {queue}_retry on {queue}_open (due_at, id) where status = 'send_fail';
+create index {queue}_failing on {queue}_open (id) where status <> 'init';
+-- The sum keeps a search for one topic's retries off this index.
+create index {queue}_retry on {queue}_open ((due_at + 0), id) where status = 'send_fail';
+create index {queue}_topic_retry on {queue}_open (topic, due_at, id) where status = 'send_fail';
 create index {queue}_critical on {queue}_open (partition_key) where status = 'critical';
 create index {queue}_run on {queue}_open (run_id) where run_id is not null;
 

@@ -10,9 +10,11 @@ when exists (select 1 from {queue}_open where id = old.id) begin
     select raise(abort, 'an event that is not sent cannot be deleted; use `recoup events discard` first');
 end;
 
+-- Some drivers bind strings as blobs, and a blob equals no text.
 create trigger {queue}_insert instead of insert on {queue} begin
     insert into {queue}_event (event_id, topic, partition_key, payload, payload_bytes, headers)
-    values (coalesce(new.event_id, {new_uuid}), new.topic, new.partition_key, new.payload, new.payload_bytes, new.headers);
+    values (coalesce(cast(new.event_id as text), {new_uuid}), cast(new.topic as text), cast(new.partition_key as text),
+        new.payload, new.payload_bytes, new.headers);
 end;
 
 create trigger {queue}_delete instead of delete on {queue} begin

@@ -3,8 +3,11 @@
 use recoup_core::Result;
 use serde::Serialize;
 
-use super::{CRITICAL, Queue, Topics};
+use super::{CRITICAL, Queue, READY, RETRYING, Topics, WAITING};
 use crate::{Tx, driver::Filter};
+
+/// How many events of each state a count of the whole queue reads. The cost test's store is too small for the real bound.
+const MOST_COUNTED: u64 = if cfg!(test) { 20 } else { 10_000 };
 
 /// Events that are not delivered yet.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
@@ -15,23 +18,49 @@ pub struct Backlog {
     pub critical: u64,
     /// The error of one that failed.
     pub last_error: Option<String>,
+    /// Whether the count stopped early, at 10,000 events of one state, so that there may be more.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_partial: bool,
 }
 
 impl Tx {
-    /// Counts the undelivered events of these topics, and of one run if given. It reads each of them.
+    /// Counts the undelivered events of these topics: all of one run's, or else up to a bound.
     pub async fn backlog(&mut self, queue: Queue, topics: &Topics, run: Option<&str>) -> Result<Backlog> {
-        let (table, filter) = (queue.table(), self.open_events(topics, run));
+        let (table, filter) = (queue.table(), self.open_events(queue, topics, run));
+        let some = |state: &str, order: &str, counts: &str| {
+            format!(
+                "select *, '{order}' as part, {counts} as counts from (select id, status, topic, partition_key
+                    from {table}_open where {state} order by {order} limit {MOST_COUNTED}) part"
+            )
+        };
+        // Each state has an index and a bound of its own, so that a crowd in one does not hide another.
+        let parts = [
+            some(READY, "id", "true"),
+            some(RETRYING, "due_at + 0", "true"),
+            some(CRITICAL, "partition_key", "true"),
+            some(WAITING, "partition_key, id", "status = 'init'"),
+        ];
+        let (events, counts) = match run {
+            Some(_) => (format!("select *, 0 as part from {table}_open where {}", filter.sql()), "true".to_owned()),
+            None => (parts.join(" union all "), format!("counts and {}", filter.sql())),
+        };
         let sql = format!(
-            "select total, stuck, (select last_error from {table}_event where id = failed) from (
-                select count(*) as total, count(case when {} then 1 end) as stuck,
-                    min(case when status <> 'init' then id end) as failed
-                from {table}_open e where {}) counted",
+            "select seen, total, stuck, (select last_error from {table}_event where id = failed) from (
+                select count(*) as seen, count(case when {counts} then 1 end) as total,
+                    count(case when {counts} and {} then 1 end) as stuck,
+                    min(case when {counts} and status <> 'init' then id end) as failed
+                from ({events}) e group by part) counted order by failed",
             needs_person(table),
-            filter.sql()
         );
-        let row = self.query_one(&sql, &filter.args).await?;
-        let critical = row.int(1)?;
-        Ok(Backlog { waiting: row.int::<u64>(0)? - critical, critical, last_error: row.maybe_text(2)? })
+        let mut backlog = Backlog::default();
+        for part in self.query(&sql, &filter.args).await? {
+            let [seen, total, stuck]: [u64; 3] = [part.int(0)?, part.int(1)?, part.int(2)?];
+            backlog.waiting += total - stuck;
+            backlog.critical += stuck;
+            backlog.last_error = backlog.last_error.or(part.maybe_text(3)?);
+            backlog.is_partial |= run.is_none() && seen == MOST_COUNTED && total > 0;
+        }
+        Ok(backlog)
     }
 
     /// Whether an event of these topics, and of one run if given, will go out by itself.
@@ -39,7 +68,7 @@ impl Tx {
         if run.is_none() {
             return Ok(self.next_event_due(queue, topics).await?.is_some());
         }
-        let (table, filter) = (queue.table(), self.open_events(topics, run));
+        let (table, filter) = (queue.table(), self.open_events(queue, topics, run));
         let sql =
             format!("select 1 from {table}_open e where {} and not {} limit 1", filter.sql(), needs_person(table));
         Ok(self.query_first(&sql, &filter.args).await?.is_some())
@@ -51,10 +80,10 @@ impl Tx {
         Ok(self.query_first(&sql, &[]).await?.is_some())
     }
 
-    fn open_events<'a>(&self, topics: &Topics, run: Option<&'a str>) -> Filter<'a> {
+    fn open_events<'a>(&self, queue: Queue, topics: &Topics, run: Option<&'a str>) -> Filter<'a> {
         let mut filter = Filter::default();
-        let (ours, _) = self.topic_tests(topics, &mut filter);
-        filter.and(ours);
+        let ours = self.ours(queue, topics, &mut filter);
+        filter.and(ours.test);
         filter.and_some("run_id =", run);
         filter
     }

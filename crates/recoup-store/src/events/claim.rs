@@ -1,13 +1,33 @@
 //! Finds what is due. Events are claimed by state, never by a cursor, and a claim writes nothing.
 
+use std::collections::BTreeSet;
+
+use futures_util::{StreamExt, TryStreamExt};
 use jiff::Timestamp;
 use recoup_core::Result;
 
-use super::{Event, Queue, READY, RETRYING, Topics, WAITING, stretches};
+use super::{Event, Queue, Topics, WAITING, ours::Ours, stretches};
 use crate::{
     Tx,
-    driver::{Filter, Record},
+    driver::{Filter, Planner, Record},
 };
+
+const EVENT_COLUMNS: &str =
+    "c.id, cast(c.event_id as text), c.topic, c.partition_key, c.headers, c.payload, c.payload_bytes";
+/// What [`Tx::few_new_events`] counts as few, and as small.
+const FEW: usize = 8;
+const SMALL: u64 = 64 << 10;
+
+/// Which new events a claim looks at.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Window<'a> {
+    /// The oldest so many.
+    pub size: usize,
+    /// None before this row.
+    pub from: Option<i64>,
+    /// None of these keys.
+    pub without: &'a [String],
+}
 
 /// What the relay needs to know of an event before it reads the payload.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -31,87 +51,130 @@ pub struct DueEvent {
 impl Tx {
     /// When an event of these topics is next due, if ever. One that was never tried is due since 1970.
     pub async fn next_event_due(&mut self, queue: Queue, topics: &Topics) -> Result<Option<Timestamp>> {
-        let (table, mut filter) = (queue.table(), Filter::default());
-        let (ours, _) = self.topic_tests(topics, &mut filter);
-        let (with, ready) = ready(table, topics, &ours);
+        let mut filter = Filter::default();
+        let ours = self.ours(queue, topics, &mut filter);
+        let (with, table, ready, retry) = (ours.with_retries(), ours.table, ours.ready(None), ours.next_retry());
         let sql = format!(
-            "{with} select coalesce((select 0 * id from {table}_open where {ready} order by id limit 1),
-                (select due_at from {table}_open where {RETRYING} and {ours} order by due_at limit 1))"
+            "{with} select coalesce((select 0 * id from {table}_open where {ready} order by id limit 1), {retry})"
         );
-        self.query_one(&sql, &filter.args).await?.maybe_time(0)
+        // With no parameters, PostgreSQL plans it once and not at every poll.
+        self.query_one(&sql, if with.is_empty() { &[] } else { &filter.args }).await?.maybe_time(0)
     }
 
-    /// Up to `limit` retries that are due, then up to `limit` new events, oldest first. None if `destination` is paused.
+    /// Up to `window.size` retries that are due, then the new events in the window. None if `destination` is paused.
     pub async fn due_events(
         &mut self,
         queue: Queue,
         topics: &Topics,
         destination: &str,
-        limit: usize,
+        window: Window<'_>,
         now: Timestamp,
     ) -> Result<Vec<DueEvent>> {
-        let (table, mut filter) = (queue.table(), Filter::default());
-        let (ours, routed) = self.topic_tests(topics, &mut filter);
-        let (with, ready) = ready(table, topics, &ours);
-        let (now, destination, limit) = (filter.bind(now), filter.bind(destination), filter.bind(limit));
-        let limit =
-            format!("coalesce((select 0 from recoup_destination where name = {destination} and paused = 1), {limit})");
-        let columns = format!("id, partition_key, size, cast(case when {routed} then 1 else 0 end as bigint)");
-        // Ordering by both columns leaves the planner no index but the right one.
-        let first_waiting = format!(
-            "select w.id from {table}_open w where {WAITING}
-                and w.partition_key between e.partition_key and e.partition_key order by w.partition_key, w.id limit 1"
-        );
-        // Usually few keys wait, or none, and the least and the greatest of them spare most events the lookup.
-        let [least, greatest] = ["asc", "desc"].map(|way| {
-            format!(
-                "select partition_key from {table}_open where {WAITING} and partition_key is not null
-                order by partition_key {way}, id {way} limit 1"
-            )
-        });
+        let mut filter = Filter::default();
+        let ours = self.ours(queue, topics, &mut filter);
+        let (table, columns, new) = (ours.table, due_columns(&ours), in_window(&ours, window, &mut filter));
+        let limit = unless_paused(&filter.bind(destination), &filter.bind(window.size));
         let sql = format!(
-            "{with} select * from (select {columns}, failures, cast(null as bigint) from {table}_open
-                where {RETRYING} and due_at <= {now} and {ours} order by due_at, id limit {limit}) retries
+            "{} select * from (select {columns}, failures, cast(null as bigint) {}) retries
             union all
-            select * from (select {columns}, cast(null as bigint) as failures,
-                    case when partition_key between ({least}) and ({greatest}) then ({first_waiting}) end
-                from {table}_open e where {ready} order by id limit {limit}) new"
+            select * from (select {columns}, cast(null as bigint) as failures, {}
+                from {table}_open e where {new} order by id limit {limit}) new",
+            ours.with_retries(),
+            ours.due_retries(&filter.bind(now), &limit),
+            first_waiting_of_many(table),
         );
         self.query(&sql, &filter.args).await?.iter().map(read_due).collect()
     }
 
+    /// [`Tx::due_events`] without the retries, and [`Tx::load_events`], in one statement that is quick to plan.
+    /// Gives `None` unless the new events are few and small.
+    pub async fn few_new_events(
+        &mut self,
+        queue: Queue,
+        topics: &Topics,
+        destination: &str,
+    ) -> Result<Option<Vec<(DueEvent, (Event, bool))>>> {
+        let mut filter = Filter::default();
+        let ours = self.ours(queue, topics, &mut filter);
+        let (table, limit) = (ours.table, unless_paused(&filter.bind(destination), &FEW.to_string()));
+        let sql = format!(
+            "{} select e.*, cast(null as bigint), ({}), {EVENT_COLUMNS}
+            from (select {} from {table}_open where {} order by id limit {limit}) e
+            left join {table}_event c on c.id = (select e.id where e.size <= {SMALL}) order by e.id",
+            ours.with_ready(),
+            first_waiting(table),
+            due_columns(&ours),
+            ours.ready(None),
+        );
+        let rows = self.query(&sql, &filter.args).await?;
+        if rows.len() == FEW || rows.iter().any(|row| !matches!(row.maybe_int(6), Ok(Some(_)))) {
+            return Ok(None);
+        }
+        rows.iter().map(|row| Ok((read_due(row)?, read_event(row, 6)?))).collect::<Result<_>>().map(Some)
+    }
+
+    /// The rows of the new events in the window, apart from those behind a failing or held one of their key.
+    ///
+    /// It steps over every event that the window leaves out.
+    pub async fn free_events(&mut self, queue: Queue, topics: &Topics, window: Window<'_>) -> Result<BTreeSet<i64>> {
+        let mut filter = Filter::default();
+        let ours = self.ours(queue, topics, &mut filter);
+        let sql = format!(
+            "{} select id from {}_open e where {} and coalesce({}, id) >= id order by id limit {}",
+            ours.with_ready(),
+            ours.table,
+            in_window(&ours, window, &mut filter),
+            first_waiting_of_many(ours.table),
+            window.size,
+        );
+        self.use_planner(Planner::Ours).await?;
+        self.stream(&sql, &filter.args).map(|row| row?.int::<i64>(0)).try_collect().await
+    }
+
     /// These events, oldest first, each with whether its topic, key and headers were UTF-8.
     pub async fn load_events(&mut self, queue: Queue, rows: &[i64]) -> Result<Vec<(Event, bool)>> {
-        let events = (self.dialect().lookup)(&format!("{}_event", queue.table()), "e", "e.id between low and high");
+        let events = (self.dialect().lookup)(&format!("{}_event", queue.table()), "c", "c.id between low and high");
         let sql = format!("select {EVENT_COLUMNS} from v {events}");
         let loaded = self.with_rows(&stretches(rows), &sql).await?;
-        let mut events = loaded.iter().map(read_event).collect::<Result<Vec<_>>>()?;
+        let mut events = loaded.iter().map(|row| read_event(row, 0)).collect::<Result<Vec<_>>>()?;
         events.sort_by_key(|(event, _)| event.row);
         Ok(events)
     }
 }
 
-const EVENT_COLUMNS: &str = "id, cast(event_id as text), topic, partition_key, headers, payload, payload_bytes";
+fn due_columns(ours: &Ours) -> String {
+    format!("id, partition_key, size, cast(case when {} then 1 else 0 end as bigint) as routed", ours.is_routed)
+}
 
-/// A `with` clause and a condition for our ready events.
-///
-/// It hops from topic to topic to find our oldest and newest, so that another destination's backlog is not read.
-fn ready(table: &str, topics: &Topics, ours: &str) -> (String, String) {
-    if topics.are_all_ours() {
-        return (String::new(), READY.to_owned());
+fn unless_paused(destination: &str, limit: &str) -> String {
+    format!("coalesce((select 0 from recoup_destination where name = {destination} and paused = 1), {limit})")
+}
+
+fn in_window<'a>(ours: &Ours, window: Window<'a>, filter: &mut Filter<'a>) -> String {
+    let ready = ours.ready(window.from.map(|from| filter.bind(from)).as_deref());
+    match &window.without.iter().map(|key| filter.bind(key)).collect::<Vec<_>>()[..] {
+        [] => ready,
+        keys => format!("{ready} and (partition_key is null or partition_key not in ({}))", keys.join(", ")),
     }
-    let first = |column: &str, test: &str, way: &str| {
-        format!("(select {column} from {table}_open o where {READY} {test} order by o.topic {way}, o.id {way} limit 1)")
-    };
-    let with = format!(
-        "with recursive t(topic) as (select {} union all select {} from t where t.topic is not null),
-        span as materialized (select min({}) as low, max({}) as high from t where t.topic is not null and {ours})",
-        first("topic", "", "asc"),
-        first("topic", "and o.topic > t.topic", "asc"),
-        first("id", "and o.topic >= t.topic", "asc"),
-        first("id", "and o.topic <= t.topic", "desc"),
-    );
-    (with, format!("{READY} and id between (select low from span) and (select high from span) and {ours}"))
+}
+
+/// The oldest failing or held event with the key of `e`. Ordering by both columns leaves no index but the right one.
+fn first_waiting(table: &str) -> String {
+    format!(
+        "select w.id from {table}_open w where {WAITING}
+            and w.partition_key between e.partition_key and e.partition_key order by w.partition_key, w.id limit 1"
+    )
+}
+
+/// Usually few keys wait, or none, and the least and the greatest of them spare most events the lookup.
+fn first_waiting_of_many(table: &str) -> String {
+    let [least, greatest] = ["asc", "desc"].map(|way| {
+        format!(
+            "select partition_key from {table}_open where {WAITING} and partition_key is not null
+            order by partition_key {way}, id {way} limit 1"
+        )
+    });
+    format!("case when partition_key between ({least}) and ({greatest}) then ({}) end", first_waiting(table))
 }
 
 fn read_due(record: &Record) -> Result<DueEvent> {
@@ -128,9 +191,9 @@ fn read_due(record: &Record) -> Result<DueEvent> {
     })
 }
 
-fn read_event(row: &Record) -> Result<(Event, bool)> {
-    let ([id, topic, key, headers], is_utf8) = row.foreign_texts([1, 2, 3, 4])?;
-    let payload = row.maybe_bytes(5)?.or(row.maybe_bytes(6)?).unwrap_or_default();
+fn read_event(row: &Record, first: usize) -> Result<(Event, bool)> {
+    let ([id, topic, key, headers], is_utf8) = row.foreign_texts([1, 2, 3, 4].map(|column| first + column))?;
+    let payload = row.maybe_bytes(first + 5)?.or(row.maybe_bytes(first + 6)?).unwrap_or_default();
     let (id, topic) = (id.unwrap_or_default(), topic.unwrap_or_default());
-    Ok((Event { row: row.int(0)?, id, topic, key, payload, headers }, is_utf8))
+    Ok((Event { row: row.int(first)?, id, topic, key, payload, headers }, is_utf8))
 }

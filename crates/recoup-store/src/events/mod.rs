@@ -3,25 +3,29 @@
 mod append;
 mod backlog;
 mod claim;
+mod list;
+mod ours;
 mod record;
 mod review;
 
 pub use append::{Backend, CommitFailure, Message};
 pub use backlog::Backlog;
-pub use claim::DueEvent;
+pub use claim::{DueEvent, Window};
+pub use list::{EventFilter, EventPage, EventRecord, EventStatus};
+pub use ours::Topics;
 pub use record::{EventFailure, Hold};
 use recoup_core::{Error, Result, Value};
-pub use review::{EventFilter, EventRecord, EventStatus};
 use serde::{Deserialize, Serialize};
 
 use crate::{
     Tx,
-    driver::{Filter, Rows, args},
+    driver::{Rows, args},
 };
 
 // Each is the condition of a partial index, word for word.
 const READY: &str = "status = 'init' and held = 0";
 const WAITING: &str = "(status <> 'init' or held = 1)";
+const FAILING: &str = "status <> 'init'";
 const RETRYING: &str = "status = 'send_fail'";
 const CRITICAL: &str = "status = 'critical'";
 
@@ -66,15 +70,6 @@ pub struct Event {
     pub headers: Option<String>,
 }
 
-/// The topics that one destination takes.
-#[derive(Debug, Clone)]
-pub struct Topics {
-    /// Patterns in order, each with whether its events are ours. The first match decides.
-    pub routes: Vec<(String, bool)>,
-    /// Whether events that match none are ours.
-    pub rest: bool,
-}
-
 impl Queue {
     pub(crate) fn table(self) -> &'static str {
         match self {
@@ -113,30 +108,11 @@ impl Event {
     }
 }
 
-impl Topics {
-    fn are_all_ours(&self) -> bool {
-        self.rest && self.routes.iter().all(|(_, ours)| *ours)
-    }
-}
-
 impl Tx {
     /// Appends events, in order.
     pub async fn add_events(&mut self, queue: Queue, events: &[NewEvent]) -> Result<()> {
         let (rows, sql) = insert_events(queue, events);
         self.with_rows(&rows, &sql).await.map(drop)
-    }
-
-    /// Conditions on `topic`: that it is ours, and that some pattern matches it.
-    fn topic_tests(&self, topics: &Topics, filter: &mut Filter<'_>) -> (String, String) {
-        let (matches, translate) = self.dialect().matches;
-        let tests: Vec<_> = topics
-            .routes
-            .iter()
-            .map(|(pattern, _)| format!("topic {matches} {}", filter.bind(translate(pattern))))
-            .collect();
-        let cases = tests.iter().zip(&topics.routes).map(|(test, (_, ours))| format!(" when {test} then {ours}"));
-        let ours = format!("case when false then false{} else {} end", cases.collect::<String>(), topics.rest);
-        (ours, tests.iter().fold("false".to_owned(), |any, test| format!("{any} or {test}")))
     }
 }
 

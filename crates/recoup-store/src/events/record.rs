@@ -44,13 +44,7 @@ impl Tx {
     /// Closes events as acknowledged.
     pub async fn mark_sent(&mut self, queue: Queue, rows: &[i64]) -> Result<()> {
         let table = queue.table();
-        let close = match self.connection {
-            Connection::Postgres(_) => format!("delete from {table}_open using v where id between low and high"),
-            Connection::Sqlite(_) => format!(
-                "delete from {table}_open where id in
-                    (select o.id from v cross join {table}_open o on o.id between low and high)"
-            ),
-        };
+        let close = format!("delete from {table}_open {}", self.in_stretches(table, "using"));
         let receipt = self.fill_in(&format!(
             "insert into {table}_sent select high, low, {{current_instant}} from v where true on conflict do nothing"
         ));
@@ -89,9 +83,9 @@ impl Tx {
         );
         let there = self.with_rows(&earlier, &sql).await?;
         let there: HashSet<_> = there.iter().map(|row| row.maybe_int(0)).collect::<Result<_>>()?;
-        let rows = holds.iter().filter(|hold| there.contains(&Some(hold.behind))).map(|hold| args![hold.row]);
-        let hold = format!("update {table}_open set held = 1 where id in (select event from v) and status = 'init'");
-        self.with_rows(&Rows::new("event", rows), &hold).await.map(drop)
+        let rows = holds.iter().filter(|hold| there.contains(&Some(hold.behind))).map(|hold| hold.row);
+        let hold = format!("update {table}_open set held = 1 {} and status = 'init'", self.in_stretches(table, "from"));
+        self.with_rows(&stretches(&rows.collect::<Vec<_>>()), &hold).await.map(drop)
     }
 
     /// Releases the oldest `each` held events of every key. Call it after closing events of these keys.
@@ -107,5 +101,15 @@ impl Tx {
         };
         let sql = format!("update {table}_open set held = 0 where id in ({rows}) and held + 0 = 1");
         self.with_rows(&Rows::new("freed", keys.iter().map(|key| args![*key])), &sql).await.map(drop)
+    }
+
+    /// The end of a `delete` or an `update` of the open events in the stretches `v`. `join` is its word for a join.
+    fn in_stretches(&self, table: &str, join: &str) -> String {
+        match self.connection {
+            Connection::Postgres(_) => format!("{join} v where id between low and high"),
+            Connection::Sqlite(_) => {
+                format!("where id in (select o.id from v cross join {table}_open o on o.id between low and high)")
+            }
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use recoup_core::Result;
-use recoup_store::{Backlog, Event, EventFailure, EventFilter, Hold, NewEvent, Queue, Topics, Tx};
+use recoup_store::{Backlog, Event, EventFailure, EventFilter, EventStatus, Hold, NewEvent, Queue, Topics, Tx, Window};
 
 use crate::{Store, time};
 
@@ -11,6 +11,9 @@ on_both!(
     a_failing_event_holds_back_its_own_key,
     only_a_star_is_special_in_a_route,
     other_programs_insert_and_read_back,
+    each_destination_gets_its_own_retries,
+    a_few_small_events_come_with_their_payloads,
+    a_long_queue_is_counted_and_searched_in_parts,
 );
 
 const ALL: &Topics = &Topics { routes: Vec::new(), rest: true };
@@ -21,7 +24,7 @@ fn event(topic: &str, key: Option<&str>, payload: impl ToString) -> NewEvent {
 
 /// Holds what waits behind an earlier event, and gives the rest.
 async fn claim(tx: &mut Tx, queue: Queue, topics: &Topics, limit: usize, at: i64) -> Result<Vec<Event>> {
-    let due = tx.due_events(queue, topics, "shop", limit, time(at)).await?;
+    let due = tx.due_events(queue, topics, "shop", Window { size: limit, ..Window::default() }, time(at)).await?;
     let holds = due.iter().filter_map(|event| Some(Hold { row: event.row, behind: event.behind?, is_out: false }));
     tx.hold_events(queue, &holds.collect::<Vec<_>>()).await?;
     let free: Vec<_> = due.iter().filter(|event| event.behind.is_none()).map(|event| event.row).collect();
@@ -64,7 +67,8 @@ async fn a_failing_event_holds_back_its_own_key(store: Store) -> Result<()> {
         assert_eq!(payloads(&claim(tx, queue, ALL, 9, 0).await?), "cd");
         tx.mark_sent(queue, &[3, 4]).await?;
         assert_eq!(tx.next_event_due(queue, ALL).await?, Some(time(60)));
-        let backlog = |waiting, critical| Backlog { waiting, critical, last_error: Some("503".into()) };
+        let backlog =
+            |waiting, critical| Backlog { waiting, critical, last_error: Some("503".into()), is_partial: false };
         assert_eq!(tx.backlog(queue, ALL, None).await?, backlog(3, 0));
 
         assert_eq!(payloads(&claim(tx, queue, ALL, 9, 60).await?), "a");
@@ -130,5 +134,75 @@ async fn other_programs_insert_and_read_back(store: Store) -> Result<()> {
     assert!(refused.message().contains("recoup events discard"), "{refused}");
     store.execute("delete from recoup_outbox where status = 'send_success'").await?;
     assert_eq!(store.lines(back, "id").await?, expected[1..]);
+    Ok(())
+}
+
+async fn each_destination_gets_its_own_retries(store: Store) -> Result<()> {
+    let tx = &mut store.begin().await?;
+    let events = [("a1", 30), ("b", 10), ("a2", 20), ("a1", 90), ("a2", 25)];
+    for (row, (topic, due)) in (1..).zip(events) {
+        tx.add_events(Queue::Outbox, &[event(topic, None, row)]).await?;
+        let failure = EventFailure { row, critical: false, failures: 1, due: Some(time(due)), error: "503" };
+        tx.mark_failed(Queue::Outbox, &[failure]).await?;
+    }
+    let ours = &Topics { routes: vec![("a*".into(), true), ("b".into(), false)], rest: true };
+    assert_eq!(tx.next_event_due(Queue::Outbox, ours).await?, Some(time(20)));
+    for (topics, limit, at, expected) in
+        [(ours, 9, 19, ""), (ours, 1, 60, "3"), (ours, 2, 60, "35"), (ours, 9, 60, "135"), (ALL, 2, 60, "23")]
+    {
+        assert_eq!(payloads(&claim(tx, Queue::Outbox, topics, limit, at).await?), expected);
+    }
+    Ok(())
+}
+
+async fn a_few_small_events_come_with_their_payloads(store: Store) -> Result<()> {
+    let tx = &mut store.begin().await?;
+    let ours = &Topics { routes: vec![("t".into(), true), ("u".into(), false)], rest: true };
+    let keyed = [("u", "k"), ("t", "k"), ("u", "j"), ("t", "j"), ("lost", "i")];
+    tx.add_events(Queue::Outbox, &keyed.map(|(topic, key)| event(topic, Some(key), key))).await?;
+    fail(tx, Queue::Outbox, &Event { row: 1, ..Event::default() }, true).await?;
+    let (due, loaded): (Vec<_>, Vec<_>) =
+        tx.few_new_events(Queue::Outbox, ours, "shop").await?.unwrap().into_iter().unzip();
+    let window = Window { size: 9, ..Window::default() };
+    assert_eq!(due, tx.due_events(Queue::Outbox, ours, "shop", window, time(0)).await?);
+    assert_eq!(loaded, tx.load_events(Queue::Outbox, &[2, 4, 5]).await?);
+    assert_eq!(tx.free_events(Queue::Outbox, ours, window).await?, [4, 5].into());
+    assert_eq!(tx.free_events(Queue::Outbox, ALL, Window { without: &["j".into()], ..window }).await?, [5].into());
+
+    tx.set_paused("paused", true).await?;
+    assert_eq!(tx.few_new_events(Queue::Outbox, ours, "paused").await?, Some(Vec::new()));
+    tx.add_events(Queue::Outbox, &[event("t", None, "x".repeat(70_000))]).await?;
+    assert_eq!(tx.few_new_events(Queue::Outbox, ours, "shop").await?, None);
+    tx.add_events(Queue::Alerts, &vec![event("t", None, 1); 20]).await?;
+    assert_eq!(tx.few_new_events(Queue::Alerts, ours, "shop").await?, None);
+    Ok(())
+}
+
+async fn a_long_queue_is_counted_and_searched_in_parts(store: Store) -> Result<()> {
+    let fill = "with recursive c(n) as (select 1 union all select n + 1 from c where n < 21000)
+        insert into recoup_outbox (topic, partition_key, payload)
+        select 't', case when n % 4000 = 0 then 'rare' else 'k' end, '1' from c";
+    store.execute(fill).await?;
+    let tx = &mut store.begin().await?;
+    fail(tx, Queue::Outbox, &Event { row: 20_000, ..Event::default() }, true).await?;
+    let counted = Backlog { waiting: 10_000, critical: 1, last_error: Some("503".into()), is_partial: true };
+    assert_eq!(tx.backlog(Queue::Outbox, ALL, None).await?, counted);
+
+    tx.mark_sent(Queue::Outbox, &[4000, 8000]).await?;
+    for (statuses, limit, expected) in [
+        (vec![], 2, vec![vec![20_000, 16_000], vec![12_000, 8000], vec![4000]]),
+        (vec![EventStatus::Sent], 9, vec![vec![], vec![8000, 4000], vec![]]),
+        (vec![EventStatus::Init], 9, vec![vec![16_000, 12_000], vec![], vec![]]),
+        (vec![EventStatus::Critical], 1, vec![vec![20_000]]),
+    ] {
+        let mut filter = EventFilter { key: Some("rare".into()), statuses, limit: Some(limit), ..Default::default() };
+        let mut pages: Vec<Vec<i64>> = Vec::new();
+        while pages.is_empty() || filter.before.is_some() {
+            let page = tx.event_page(Queue::Outbox, &filter).await?;
+            pages.push(page.events.iter().map(|event| event.id).collect());
+            filter.before = page.next;
+        }
+        assert_eq!(pages, expected);
+    }
     Ok(())
 }

@@ -84,6 +84,12 @@ pub trait Handler: Send + Sync + 'static {
         1
     }
 
+    /// How many events of one key a batch may hold. A handler that takes a key's events slowly lowers it, so that
+    /// one busy key does not keep the others waiting.
+    fn batch_size_per_key(&self) -> usize {
+        usize::MAX
+    }
+
     /// Publishes events or alerts, in order. The verdict holds for all of them, and a repeat must do no harm.
     async fn publish(&self, _queue: Queue, _events: &[Event]) -> Reply<Outcome> {
         Reply::new(Outcome::Refused, "this destination takes no events")

@@ -10,7 +10,7 @@ use std::{
 
 use jiff::Timestamp;
 use recoup_core::{duration::after, incident::Notice, window::closed_until};
-use recoup_store::{Queue, Tx, transact};
+use recoup_store::{Queue, Tx, Window, transact};
 
 use super::order_key;
 use crate::{
@@ -211,7 +211,7 @@ impl Shared {
         if closed_until(&self.checked.outlet(name)?.limits.closed, now, now).is_some() {
             return Ok(None);
         }
-        let due = tx.due_events(Queue::Outbox, &topics, name, 1, now).await?;
+        let due = tx.due_events(Queue::Outbox, &topics, name, Window { size: 1, ..Window::default() }, now).await?;
         let ids: Vec<_> = due.iter().map(|event| event.row).collect();
         if ids.is_empty() {
             return Ok(None);

@@ -1,6 +1,6 @@
 //! Listing events, and retrying, discarding and replaying them.
 
-use recoup_store::{Event, EventFilter, EventRecord, EventStatus, Queue, Tx, transact};
+use recoup_store::{Event, EventFilter, EventPage, EventRecord, EventStatus, Queue, Tx, transact};
 
 use super::Order;
 use crate::{
@@ -38,13 +38,23 @@ impl EventCommand {
 }
 
 impl Engine {
-    /// The events that match, oldest first.
+    /// The events that match, oldest first. A filter that few sent events pass reads all of them.
     ///
     /// # Errors
     /// If the store fails.
     pub async fn events(&self, filter: &EventFilter) -> Result<Vec<EventRecord>> {
         let records = read!(self.0, |tx| tx.events(Queue::Outbox, filter).await)?;
         Ok(records.into_iter().map(|record| self.0.unlisted().event_record(record)).collect())
+    }
+
+    /// The newest events that match, before [`EventFilter::before`]. It is quick however many the store holds.
+    ///
+    /// A page searches up to 100,000 events, or 10,000 with a filter on their state. Go on from [`EventPage::next`].
+    ///
+    /// # Errors
+    /// If the store fails.
+    pub async fn event_page(&self, filter: &EventFilter) -> Result<EventPage> {
+        read!(self.0, |tx| tx.event_page(Queue::Outbox, filter).await)
     }
 
     /// One event, with its payload and headers.
@@ -129,5 +139,6 @@ fn describe(filter: &EventFilter) -> String {
     let texts = texts.into_iter().filter_map(|(name, text)| Some(format!("{name} {}", text.as_ref()?)));
     let times = [("since", filter.since), ("until", filter.until)];
     let times = times.into_iter().filter_map(|(name, time)| Some(format!("{name} {}", time?)));
+    let ids = ids.chain(filter.before.map(|id| format!("before id {id}")));
     ids.chain(texts).chain(times).chain(states).collect::<Vec<_>>().join(", ")
 }

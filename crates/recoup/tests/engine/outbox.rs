@@ -23,6 +23,8 @@ testbed::on_both_stores!(crate::world::World:
     events_that_always_fail_do_not_pass_for_an_outage,
     a_faulty_event_is_critical_and_nothing_of_its_key_overtakes_it,
     a_busy_key_leaves_room_for_others,
+    other_keys_pass_a_crowd_before_it_is_set_aside,
+    a_busy_key_gets_its_share_of_each_batch,
     a_batch_that_fails_opens_the_breaker,
     a_stop_waits_for_acknowledgements_until_its_grace_ends,
 );
@@ -227,6 +229,103 @@ async fn a_busy_key_leaves_room_for_others(world: World) -> Result<()> {
     })
     .await?;
     assert_eq!(slow.then.of_key('a'), busy);
+    Ok(())
+}
+
+/// Notes the payloads of each batch, and waits to be let go on.
+#[derive(Clone)]
+struct Batches {
+    per_key: usize,
+    open: watch::Sender<bool>,
+    seen: Arc<Mutex<Vec<Vec<String>>>>,
+}
+
+#[recoup::async_trait]
+impl Handler for Batches {
+    fn batch_size(&self) -> usize {
+        200
+    }
+
+    fn batch_size_per_key(&self) -> usize {
+        self.per_key
+    }
+
+    async fn publish(&self, _: Queue, events: &[Event]) -> Reply<Outcome> {
+        self.seen.lock().unwrap().push(events.iter().map(|event| event.text().unwrap().to_owned()).collect());
+        self.open.subscribe().wait_for(|open| *open).await.unwrap();
+        Reply::new(Outcome::Delivered, "")
+    }
+}
+
+/// Writes the payloads `{key}1` to `{key}{count}`.
+fn insert_many(key: char, count: usize) -> String {
+    format!(
+        "with recursive c(n) as (select 1 union all select n + 1 from c where n < {count})
+        insert into recoup_outbox (topic, partition_key, payload) select 't', '{key}', '{key}' || n from c;"
+    )
+}
+
+fn assert_in_order(payloads: &[String], key: char, count: usize) {
+    let of_key = payloads.iter().filter(|payload| payload.starts_with(key)).cloned();
+    assert!(of_key.eq((1..=count).map(|n| format!("{key}{n}"))), "key {key}");
+}
+
+async fn other_keys_pass_a_crowd_before_it_is_set_aside(world: World) -> Result<()> {
+    let batches = Batches { per_key: usize::MAX, open: watch::Sender::new(false), seen: Arc::default() };
+    let destination = Destination::handler(batches.clone()).timeout(Duration::from_secs(600));
+    let project = migrated(&world).await?.destination("events", destination);
+    let faulty = |key| {
+        format!("insert into recoup_outbox (topic, partition_key, payload, headers) values ('t', '{key}', '', '[]');")
+    };
+    world.sql(&[faulty('a'), faulty('b'), insert("t", 'b', "b1")].concat()).await;
+    drain(&project).await?;
+    world.sql(&[insert_many('a', 12_000), insert_many('z', 300)].concat()).await;
+    with_engine(&project, async |engine| {
+        engine.start_dispatcher();
+        eventually(async || !batches.seen.lock().unwrap().is_empty()).await;
+        let ahead = "select count(*) > 2000 from recoup_outbox_open where partition_key = 'a' and held = 0";
+        assert!(["1", "t"].contains(&&*world.sql(ahead).await[0]), "the crowd was set aside first");
+
+        // Both keys go on in the middle of the detour, and their new events lie beyond it.
+        engine.operate_events(&EventFilter::default(), EventCommand::Discard, Some(&order())).await?;
+        world.sql(&[insert("t", 'b', "b2"), insert("t", 'a', "a12001")].concat()).await;
+        batches.open.send_replace(true);
+        engine.drain(std::future::pending()).await
+    })
+    .await?;
+    let payloads = batches.seen.lock().unwrap().concat();
+    [('a', 12_001), ('b', 2), ('z', 300)].into_iter().for_each(|(key, count)| assert_in_order(&payloads, key, count));
+    Ok(())
+}
+
+async fn a_busy_key_gets_its_share_of_each_batch(world: World) -> Result<()> {
+    let batches = Batches { per_key: 10, open: watch::Sender::new(true), seen: Arc::default() };
+    let project = migrated(&world).await?.destination("events", Destination::handler(batches.clone()));
+    world.sql(&[insert_many('a', 500), insert_many('z', 1)].concat()).await;
+    assert_eq!(drain(&project).await?, Leftovers::default());
+    let seen = batches.seen.lock().unwrap();
+    assert_in_order(&seen.concat(), 'a', 500);
+    assert!(seen.iter().all(|batch| batch.iter().filter(|payload| payload.starts_with('a')).count() <= 10));
+    assert!(seen[..5].concat().contains(&"z1".to_owned()));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_key_that_was_bound_as_bytes_goes_on_like_any_other() -> Result<()> {
+    let world = World::sqlite().await;
+    let project = migrated(&world).await?;
+    let write = "insert into recoup_outbox (topic, partition_key, payload, headers)
+        values (x'74', x'6b', '1', '[]'), (x'74', x'6b', '2', null), ('t', 'k', '3', null)";
+    world.sql(write).await;
+    assert_eq!(drain(&project).await?.events.critical, 3);
+    with_engine(&project, async |engine| {
+        engine.operate_events(&EventFilter::default(), EventCommand::Discard, Some(&order())).await
+    })
+    .await?;
+    assert_eq!(
+        (drain(&project).await?, world.field("events.jsonl", "payload").concat()),
+        (Leftovers::default(), "23".into())
+    );
     Ok(())
 }
 

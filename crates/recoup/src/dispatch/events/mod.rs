@@ -1,18 +1,20 @@
 //! Relays events and alerts: at least once, in order within a key, and marked only after the receiver acknowledges.
 
 mod choose;
+mod detour;
 mod send;
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use choose::Chooser;
+use choose::{Choice, Chooser};
+use detour::Detour;
 use jiff::Timestamp;
 use recoup_core::{
     breaker::Call,
     delivery::{Delivery, Moment, Rules, State},
 };
-use recoup_store::{EventFailure, Lease, Queue, Topics, transact};
+use recoup_store::{Event, EventFailure, Lease, Queue, Topics, Tx, transact};
 use send::{Claimed, Done};
 use tokio::sync::watch;
 
@@ -32,6 +34,9 @@ pub(super) struct Events {
     queue: Queue,
     topics: Topics,
     chooser: Chooser,
+    detour: Detour,
+    /// Set if the last thing that this loop did was to see that nothing is due before then.
+    idle_until: Option<Timestamp>,
     /// Whether this process has added events since the last claim.
     woken: watch::Receiver<()>,
 }
@@ -39,8 +44,9 @@ pub(super) struct Events {
 impl Events {
     pub(super) fn new(shared: &Arc<Shared>, outlet: &Arc<Outlet>, queue: Queue, topics: Topics) -> Self {
         let rules = Rules { repeatable: true, lookup: None, ..outlet.rules.clone() };
-        let (chooser, woken) = (Chooser::new(outlet.handler.batch_size()), shared.new_events.subscribe());
-        Self { shared: Arc::clone(shared), outlet: Arc::clone(outlet), rules, queue, topics, chooser, woken }
+        let (chooser, woken) = (Chooser::new(&*outlet.handler), shared.new_events.subscribe());
+        let (shared, outlet, detour) = (Arc::clone(shared), Arc::clone(outlet), Detour::default());
+        Self { shared, outlet, rules, queue, topics, chooser, detour, idle_until: None, woken }
     }
 
     fn failure<'a>(&self, claimed: &Claimed, reply: &'a Reply<Outcome>, at: Moment) -> EventFailure<'a> {
@@ -70,11 +76,12 @@ impl Events {
                 }
             }
         }
+        self.detour.sent(&sent);
         if sent.is_empty() && failed.is_empty() {
             return Ok(());
         }
         let (freed, failures): (Vec<_>, Vec<_>) = (freed.into_iter().collect(), failed.iter().map(|it| it.1).collect());
-        let each = self.outlet.handler.batch_size().div_ceil(freed.len().max(1)).max(1);
+        let each = self.chooser.share(freed.len());
         let paged = transact!(lease.step(), |tx| {
             tx.mark_sent(self.queue, &sent).await?;
             let changed = tx.mark_failed(self.queue, &failures).await?;
@@ -97,24 +104,39 @@ impl Events {
     }
 
     /// Claiming only reads. A process that was replaced can therefore repeat events, but not reorder or mark them.
-    async fn claim(&mut self, lease: &Lease, room: Room) -> Result<Vec<Job<Done>>> {
+    async fn claim(&mut self, lease: &Lease, room: Room, was_idle: bool) -> Result<Vec<Job<Done>>> {
         self.woken.mark_unchanged();
-        let (shared, queue, window) = (&self.shared, self.queue, self.chooser.window(room));
-        let (choice, loaded) = read!(shared, |tx| {
-            let due = tx.due_events(queue, &self.topics, &self.outlet.name, window, shared.clock.now()).await?;
-            let choice = self.chooser.choose(due, room);
-            let fits = choice.chosen.iter().filter(|due| due.size <= send::LARGEST_EVENT);
-            let loaded = tx.load_events(queue, &fits.map(|due| due.row).collect::<Vec<_>>()).await?;
-            Ok((choice, loaded))
-        })?;
+        let (shared, queue, on_detour) = (&Arc::clone(&self.shared), self.queue, self.detour.is_on());
+        let (choice, loaded) = read!(shared, |tx| self.choose(tx, room, was_idle && !on_detour).await)?;
         if !choice.holds.is_empty() {
             transact!(lease.step(), |tx| tx.hold_events(queue, &choice.holds).await)?;
-            // What was behind them may be in sight now.
+        }
+        if self.detour.is_needed(&choice) {
+            self.detour = read!(shared, |tx| Detour::find(tx, queue, &self.topics, &choice).await)?;
+        }
+        // Once these are out of the way, more may be in sight.
+        if !choice.holds.is_empty() || (on_detour && (self.chooser.in_batches() || !self.detour.is_on())) {
             shared.new_events.send_replace(());
         }
         self.chooser.went_out(&choice);
         let requests = send::requests(choice.chosen, loaded, self.outlet.handler.batch_size());
         Ok(requests.into_iter().map(|request| request.start(shared, &self.outlet, queue)).collect())
+    }
+
+    /// What goes out next, with its content. After an idle spell no retry is due, and one statement usually does.
+    async fn choose(&mut self, tx: &mut Tx, room: Room, was_idle: bool) -> Result<(Choice, Vec<(Event, bool)>)> {
+        let (queue, name, now) = (self.queue, &self.outlet.name, self.shared.clock.now());
+        if was_idle && let Some(few) = tx.few_new_events(queue, &self.topics, name).await? {
+            let (due, loaded) = few.into_iter().unzip();
+            return Ok((self.chooser.choose(due, room), loaded));
+        }
+        let window = self.detour.window(self.chooser.window(room));
+        let mut due = tx.due_events(queue, &self.topics, name, window, now).await?;
+        self.detour.narrow(&mut due, &self.chooser);
+        let choice = self.chooser.choose(due, room);
+        let fits = choice.chosen.iter().filter(|due| due.size <= send::LARGEST_EVENT);
+        let loaded = tx.load_events(queue, &fits.map(|due| due.row).collect::<Vec<_>>()).await?;
+        Ok((choice, loaded))
     }
 }
 
@@ -138,20 +160,23 @@ impl Work for Events {
     }
 
     async fn next_due(&mut self, _owner: bool) -> Result<Option<Timestamp>> {
-        read!(self.shared, |tx| {
+        let due = read!(self.shared, |tx| {
             let due = tx.next_event_due(self.queue, &self.topics).await?;
             let held = due.is_some() && tx.destination_orders(&self.outlet.name).await?.paused;
             Ok(if held { Some(Timestamp::MAX) } else { due })
-        })
+        })?;
+        self.idle_until = Some(due.unwrap_or(Timestamp::MAX));
+        Ok(due)
     }
 
     /// An event that was out is still unmarked, so it simply goes again.
     async fn recover(&mut self, _lease: &Lease) -> Result<()> {
-        self.chooser = Chooser::new(self.outlet.handler.batch_size());
+        (self.chooser, self.detour) = (Chooser::new(&*self.outlet.handler), Detour::default());
         Ok(())
     }
 
     async fn exchange(&mut self, lease: &Lease, done: Vec<(Done, Moment)>, room: Room) -> Result<Vec<Job<Done>>> {
+        let was_idle = self.idle_until.take().is_some_and(|until| done.is_empty() && until > self.shared.clock.now());
         self.record(lease, &done).await?;
         // A trickle that nobody announces is left to the poll, so that it shares its commits.
         let rests = !done.is_empty() && self.chooser.has_caught_up() && !self.woken.has_changed().unwrap_or(false);
@@ -159,7 +184,7 @@ impl Work for Events {
         if (rests && !unfinished) || self.chooser.window(room) == 0 {
             return Ok(Vec::new());
         }
-        self.claim(lease, room).await
+        self.claim(lease, room, was_idle).await
     }
 
     fn health(done: &Done) -> Option<Health<'_>> {

@@ -69,6 +69,10 @@ impl Handler for Producer {
         8192
     }
 
+    fn batch_size_per_key(&self) -> usize {
+        100
+    }
+
     async fn publish_each(&self, _queue: Queue, events: &[Event]) -> Vec<Option<Reply<Outcome>>> {
         let producer = &match self.connect() {
             Ok(producer) => producer,
