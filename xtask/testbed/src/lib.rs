@@ -11,6 +11,8 @@ pub use postgres::{Postgres, postgres_url};
 pub use proxy::Proxy;
 
 /// Runs each named `async fn(World) -> Result<(), _>` twice: with `World::sqlite()` and with `World::postgres()`.
+///
+/// With no type in front of the names, they are plain `fn(World)`, of the `World` that is in scope.
 #[macro_export]
 macro_rules! on_both_stores {
     ($world:path: $($test:ident),* $(,)?) => {$(
@@ -25,6 +27,19 @@ macro_rules! on_both_stores {
             #[tokio::test]
             async fn postgres() {
                 super::$test(World::postgres().await).await.unwrap();
+            }
+        }
+    )*};
+    ($($test:ident),* $(,)?) => {$(
+        mod $test {
+            #[test]
+            fn sqlite() {
+                super::$test(super::World::sqlite());
+            }
+
+            #[test]
+            fn postgres() {
+                super::$test(super::World::postgres());
             }
         }
     )*};

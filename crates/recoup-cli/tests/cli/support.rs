@@ -12,30 +12,13 @@ use recoup_store::{Cursor, Database, Statement, transact};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::{NamedTempFile, TempDir};
+pub(crate) use testbed::on_both_stores as on_both;
 
 /// The run that most tests make. Its date is fixed, so that midnight cannot make it two.
 pub(crate) const RUN: &str = "run settlement --date 2026-03-31";
 pub(crate) const INVOICES: &str =
     "Ref,Supplier,Total\nA-1,Acme,\"1,200.50\"\nB-1,Birch,30.00\nH-1,한빛상사,7.25\nA-2,Acme,99.50\n";
 const PATIENCE: Duration = Duration::from_secs(120);
-
-/// Makes two tests of each named `fn(World)`, one on each store.
-macro_rules! on_both {
-    ($($test:ident),* $(,)?) => {$(
-        mod $test {
-            #[test]
-            fn sqlite() {
-                super::$test($crate::support::World::sqlite());
-            }
-
-            #[test]
-            fn postgres() {
-                super::$test($crate::support::World::on(&testbed::postgres_url()));
-            }
-        }
-    )*};
-}
-pub(crate) use on_both;
 
 /// `settlement.yaml` as recoup.yaml, [`INVOICES`] as invoices.csv, and a healthy bank.
 pub(crate) struct World {
@@ -90,6 +73,10 @@ pub(crate) fn owed() -> Vec<(String, i64)> {
 impl World {
     pub(crate) fn sqlite() -> Self {
         Self::on("sqlite:store.db")
+    }
+
+    pub(crate) fn postgres() -> Self {
+        Self::on(&testbed::postgres_url())
     }
 
     pub(crate) fn on(store: &str) -> Self {

@@ -5,7 +5,7 @@ use recoup_store::{Cursor, Statement};
 
 use crate::{Store, day, decimal, drain, eventually, time};
 
-on_both!(values_are_the_same_on_both, a_read_resumes_after_a_composite_key, mistakes_are_named);
+testbed::on_both_stores!(crate::Store: values_are_the_same_on_both, a_read_resumes_after_a_composite_key, mistakes_are_named);
 
 async fn values_are_the_same_on_both(store: Store) -> Result<()> {
     let sql = "create table t (id int, amount numeric(9, 2), rate float, name text);

@@ -6,7 +6,7 @@ use recoup_store::{Backlog, Event, EventFailure, EventFilter, EventStatus, Hold,
 
 use crate::{Store, time};
 
-on_both!(
+testbed::on_both_stores!(crate::Store:
     events_come_in_order,
     a_failing_event_holds_back_its_own_key,
     only_a_star_is_special_in_a_route,

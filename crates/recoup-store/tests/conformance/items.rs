@@ -12,7 +12,7 @@ use recoup_store::{
 
 use crate::{Store, TASK, run, time};
 
-on_both!(
+testbed::on_both_stores!(crate::Store:
     staged_items_reserve_nothing_until_released,
     the_same_body_links_and_another_conflicts,
     racing_releases_make_one_item,

@@ -7,7 +7,7 @@ use recoup_store::{Database, FORMAT_VERSION, Lease, transact};
 
 use crate::{MINUTE, Store, connect, eventually};
 
-on_both!(
+testbed::on_both_stores!(crate::Store:
     processes_that_start_at_once_migrate_once,
     a_current_store_is_only_read,
     a_newer_format_is_refused,

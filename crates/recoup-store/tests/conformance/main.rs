@@ -1,22 +1,5 @@
 //! What the store must do, the same on SQLite and PostgreSQL.
 
-/// Runs each named `async fn(Store) -> Result<()>` on both databases.
-macro_rules! on_both {
-    ($($test:ident),* $(,)?) => {$(
-        mod $test {
-            #[tokio::test]
-            async fn sqlite() {
-                super::$test(crate::Store::sqlite().await).await.unwrap();
-            }
-
-            #[tokio::test]
-            async fn postgres() {
-                super::$test(crate::Store::postgres().await).await.unwrap();
-            }
-        }
-    )*};
-}
-
 mod cursors;
 mod events;
 mod items;

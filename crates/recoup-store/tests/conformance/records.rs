@@ -11,7 +11,7 @@ use recoup_store::{
 
 use crate::{Store, TASK, connect, decimal, time};
 
-on_both!(runs, tasks_and_logs, checkpoints, receipts, skips, incidents, audit_trail, destination_orders);
+testbed::on_both_stores!(crate::Store: runs, tasks_and_logs, checkpoints, receipts, skips, incidents, audit_trail, destination_orders);
 
 fn new_run(id: &str, pipeline: &str, state: RunState, started: i64) -> Run {
     Run {

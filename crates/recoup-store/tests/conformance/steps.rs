@@ -9,7 +9,7 @@ use tokio::sync::Barrier;
 
 use crate::{MINUTE, Store, connect, eventually, run};
 
-on_both!(
+testbed::on_both_stores!(crate::Store:
     an_error_rolls_everything_back,
     a_savepoint_keeps_or_undoes,
     a_step_never_reports_a_commit_that_did_not_happen,

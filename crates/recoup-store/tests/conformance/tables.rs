@@ -5,7 +5,7 @@ use recoup_store::{Table, transact};
 
 use crate::{Store, day, decimal, time};
 
-on_both!(
+testbed::on_both_stores!(crate::Store:
     unique_keys_are_found,
     odd_names_and_odd_text_survive,
     an_upsert_keeps_the_last_row_of_a_key,
