@@ -9,7 +9,7 @@ use jiff::{
     tz::TimeZone,
 };
 
-use crate::{Error, Result};
+use crate::{Error, Result, course::Run};
 
 const LONGEST_CRON: usize = 1000;
 /// Runs that one call catches up on. The next call goes on from there.
@@ -207,6 +207,11 @@ impl Schedule {
         let seen = owed.and_then(|owed| owed.checked_sub(INSTANT).ok()).unwrap_or(now).max(done);
         let missed = Self { catchup: false, ..self.clone() }.due(zone, seen, Some(Timestamp::MAX), now).missed;
         (now.max(done), missed)
+    }
+
+    /// Whether `run` was made under another schedule, and so stands for its whole day under this one.
+    pub fn inherits(&self, zone: &TimeZone, run: &Run) -> bool {
+        self.cron.is_at_most_daily() && self.cron.before(zone, run.logical_time) != Some(run.interval.0)
     }
 
     fn just_before_start(&self) -> Option<Timestamp> {

@@ -48,7 +48,9 @@ create table recoup_run (
 create index recoup_run_recent on recoup_run ((state || ''), started_at, id);
 create index recoup_run_recent_of on recoup_run (pipeline, (state || ''), started_at, id);
 create index recoup_run_logical on recoup_run (pipeline, logical_time);
-create index recoup_run_queued on recoup_run (pipeline, logical_time, id) where state = 'queued';
+create index recoup_run_ready on recoup_run (pipeline, logical_time, id) where state = 'queued' and waiting_for is null;
+create index recoup_run_waiting on recoup_run (pipeline, logical_time, id)
+    where state = 'queued' and waiting_for is not null;
 create index recoup_run_active on recoup_run (pipeline) where state in ('running', 'settling');
 create index recoup_run_cancelling on recoup_run (id) where cancel_requested = 1 and state in ('queued', 'failed');
 create index recoup_run_deadline on recoup_run (deadline_at) where deadline_at is not null;
@@ -60,6 +62,15 @@ create table recoup_run_alarm (
     primary key (run_id, cause)
 ){compact};
 create index recoup_run_alarm_cause on recoup_run_alarm (cause, run_id);
+
+-- An operator's change to a run that a process drives. That process answers, and the operator's deletes the row.
+create table recoup_run_edit (
+    id bigint not null primary key,
+    run_id text not null,
+    request text not null,
+    expires_at bigint not null,
+    answer text
+);
 
 -- Its lock makes each fire happen once, and keeps `max_active_runs` across processes.
 create table recoup_pipeline (

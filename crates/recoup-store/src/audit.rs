@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use recoup_core::Result;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::{
     Tx,
@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// One operator command.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AuditEntry {
     /// When.
     pub at: Timestamp,

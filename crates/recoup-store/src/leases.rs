@@ -204,6 +204,12 @@ impl Tx {
         self.query_first(&sql, &args![name]).await?.map(|row| Ok((row.text(0)?, row.int(1)?))).transpose()
     }
 
+    /// Whether `node` holds the lease `name`.
+    pub async fn holds(&mut self, node: &Node, name: &str) -> Result<bool> {
+        let sql = "select 1 from recoup_lease where name = $1 and node = $2";
+        Ok(self.query_first(sql, &args![name, node.id()]).await?.is_some())
+    }
+
     pub(crate) async fn renew(&mut self, node: &Node) -> Result<()> {
         let sql = format!("update recoup_node set alive_until = {} + $2 where id = $1", self.dialect().now);
         self.execute(&sql, &args![node.id(), micros(node.lease())]).await.map(drop)

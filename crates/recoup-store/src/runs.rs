@@ -14,6 +14,28 @@ use crate::{
 const RUN: &str = "id, pipeline, state, logical_time, date, interval_start, interval_end, params, cancel_requested,
     error, started_at, ended_at, began_at, timeout_at, timed_out, deadline_at, retries, waiting_for";
 const ACTIVE: &str = "state in ('running', 'settling')";
+const TWO_DAYS: i64 = 2 * 86_400 * 1_000_000;
+
+/// Which of the queued runs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Queued {
+    /// Those that need only a driver.
+    Ready,
+    /// Those of the ready ones that have begun.
+    Begun,
+    /// Those that wait for another run or for their turn.
+    Waiting,
+}
+
+impl Queued {
+    fn sql(self) -> &'static str {
+        match self {
+            Self::Ready => "state = 'queued' and waiting_for is null",
+            Self::Begun => "state = 'queued' and waiting_for is null and began_at is not null",
+            Self::Waiting => "state = 'queued' and waiting_for is not null",
+        }
+    }
+}
 
 /// Which runs to list, newest first.
 #[derive(Debug, Clone, Default)]
@@ -136,9 +158,9 @@ impl Tx {
         self.query(&sql, &[]).await?.iter().map(read_run).collect()
     }
 
-    /// The pipelines that have a queued run.
-    pub async fn queued_pipelines(&mut self) -> Result<Vec<String>> {
-        let first = "select pipeline from recoup_run where state = 'queued'";
+    /// The pipelines that have such a queued run.
+    pub async fn queued_pipelines(&mut self, which: Queued) -> Result<Vec<String>> {
+        let first = format!("select pipeline from recoup_run where {}", which.sql());
         let sql = format!(
             "with recursive names(name) as (select ({first} order by pipeline, logical_time limit 1) union all
                 select ({first} and pipeline > name order by pipeline, logical_time limit 1)
@@ -148,21 +170,31 @@ impl Tx {
         self.query(&sql, &[]).await?.iter().map(|row| row.text(0)).collect()
     }
 
-    /// The next `limit` queued runs of a pipeline behind `after`, by logical time: all, or only those that have begun.
+    /// The next `limit` such runs of a pipeline behind `after`, by logical time.
     pub async fn queued_runs(
         &mut self,
         pipeline: &str,
+        which: Queued,
         after: Option<&Run>,
-        only_begun: bool,
         limit: usize,
     ) -> Result<Vec<Run>> {
         let (time, id) = after.map_or((Timestamp::MIN, ""), |run| (run.logical_time, &run.id));
-        let begun = if only_begun { "and began_at is not null" } else { "" };
         let sql = format!(
-            "select {RUN} from recoup_run where pipeline = $1 and state = 'queued' {begun}
-                and logical_time >= $2 and (logical_time > $2 or id > $3) order by logical_time, id limit $4"
+            "select {RUN} from recoup_run where pipeline = $1 and {}
+                and logical_time >= $2 and (logical_time > $2 or id > $3) order by logical_time, id limit $4",
+            which.sql()
         );
         self.query(&sql, &args![pipeline, time, id, limit]).await?.iter().map(read_run).collect()
+    }
+
+    /// The first `limit` runs with this one's pipeline, date and params.
+    pub async fn runs_of_same_day(&mut self, run: &Run, limit: usize) -> Result<Vec<Run>> {
+        let sql = format!(
+            "select {RUN} from recoup_run where pipeline = $1 and logical_time between $2 - {TWO_DAYS} and $2 + {TWO_DAYS}
+                and date = $3 and params = $4 order by logical_time limit $5"
+        );
+        let args = args![&run.pipeline, run.logical_time, run.date.to_string(), to_json(&run.params), limit];
+        self.query(&sql, &args).await?.iter().map(read_run).collect()
     }
 
     /// The ids of the other runs of this run's pipeline that are running.

@@ -8,7 +8,7 @@ use std::{
 
 use recoup_store::{Database, Lease, Node};
 use tokio::{
-    sync::{OnceCell, OwnedMutexGuard, Semaphore, watch},
+    sync::{OnceCell, Semaphore, watch},
     task::JoinSet,
 };
 
@@ -34,6 +34,8 @@ pub(crate) struct Shared {
     pub went_idle: Signal,
     /// Tells runs and the scheduler of an operator's command. Polling alone would find it too.
     pub new_orders: Signal,
+    /// Tells the scheduler of a queued run. Polling alone would find it too.
+    pub new_runs: Signal,
     /// One permit for each task that may run.
     pub workers: Arc<Semaphore>,
     pub stopping: watch::Sender<bool>,
@@ -98,6 +100,7 @@ impl Engine {
             databases: project.databases.keys().map(|name| (name.clone(), OnceCell::new())).collect(),
             workers: Arc::new(Semaphore::new(project.workers)),
             new_orders: Signal::default(),
+            new_runs: Signal::default(),
             project,
             checked,
             store,
@@ -171,12 +174,12 @@ impl Shared {
     }
 
     /// A lease is this node's, so callers within the process take turns by this.
-    pub(crate) fn turns(&self, name: &str) -> impl Future<Output = OwnedMutexGuard<()>> + use<> {
+    pub(crate) fn turn(&self, name: &str) -> Arc<tokio::sync::Mutex<()>> {
         let mut turns = self.turns.lock().unwrap_or_else(PoisonError::into_inner);
         turns.retain(|_, turn| turn.strong_count() > 0);
         let turn = turns.get(name).and_then(Weak::upgrade).unwrap_or_default();
         turns.insert(name.to_owned(), Arc::downgrade(&turn));
-        turn.lock_owned()
+        turn
     }
 
     /// The database of this name, or else the store. One that is down holds up only those who ask for it.

@@ -119,7 +119,7 @@ Examples:
         #[command(flatten)]
         patience: Patience,
     },
-    /// Make a task, and all after it, go again when the run is resumed
+    /// Make a task, and all after it, go again
     #[command(after_help = "Example:\n  recoup clear settlement-2026-03-31-4f1c09b2de report --why 'new rates'")]
     Clear {
         /// The run's id

@@ -1,6 +1,6 @@
 //! Operators' commands on destinations, tasks, events and incidents.
 
-use recoup::{Engine, TaskState};
+use recoup::{Engine, RunState, TaskState};
 use serde_json::json;
 
 use crate::{
@@ -30,11 +30,12 @@ pub(super) async fn set_paused(session: &mut Session, destination: &str, paused:
 
 pub(super) async fn clear(session: &mut Session, run: &str, task: &str, version: Option<i64>, why: &str) -> Result {
     let order = order(why)?;
-    let cleared = session.open(session.project()?).await?.clear(run, task, version, &order).await?;
+    let engine = session.open(session.project()?).await?;
+    let before = engine.report(run).await?.state;
+    let cleared = engine.clear(run, task, version, &order).await?;
     let text = format!("Cleared {}. Rows that were written stay, and no item is sent twice.", cleared.join(", "));
     session.out.either(&json!({ "run": run, "cleared": cleared }), &text);
-    session.suggest("To run what was cleared:", &format!("resume {}", quoted(run)));
-    Ok(Exit::Success)
+    suggest_going_on(session, run, before)
 }
 
 pub(super) async fn mark(
@@ -46,9 +47,22 @@ pub(super) async fn mark(
     why: &str,
 ) -> Result {
     let order = order(why)?;
-    session.open(session.project()?).await?.mark(run, task, state, version, &order).await?;
+    let engine = session.open(session.project()?).await?;
+    let before = engine.report(run).await?.state;
+    engine.mark(run, task, state, version, &order).await?;
     session.out.either(&json!({ "run": run, "task": task, "state": state }), &format!("`{task}` is marked {state}."));
-    session.suggest("Unless `recoup serve` is at work, to go on with the run:", &format!("resume {}", quoted(run)));
+    suggest_going_on(session, run, before)
+}
+
+fn suggest_going_on(session: &mut Session, run: &str, before: RunState) -> Result {
+    let run = quoted(run);
+    if before == RunState::Cancelled {
+        session
+            .suggest("The run stays cancelled. To run a teardown that is due:", &format!("cancel {run} --why REASON"));
+        session.suggest("To take up its work again:", &format!("resume {run}"));
+    } else {
+        session.suggest("Unless a process is at work on the run, to go on with it:", &format!("resume {run}"));
+    }
     Ok(Exit::Success)
 }
 

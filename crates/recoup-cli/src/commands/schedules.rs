@@ -33,10 +33,8 @@ pub(super) async fn backfill(session: &mut Session, args: args::schedules::Backf
         Listing::newest(&mut session.out, &runs, usize::MAX);
         return Ok(Exit::Success);
     }
-    tokio::select! {
-        finished = engine.finish_backfill(&runs) => finished?,
-        () = stop::signal_or(args.patience.wait)? => engine.stop_dispatcher().await,
-    }
+    engine.finish_backfill(&runs, stop::signal_or(args.patience.wait)?).await?;
+    engine.stop_dispatcher().await;
     let count = runs.len();
     runs = engine.backfill_runs(&backfill).await?;
     runs.truncate(count);

@@ -7,6 +7,7 @@ use std::{
     sync::mpsc,
 };
 
+use recoup_bank::{Behaviour, Fault};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -21,10 +22,13 @@ on_both!(
     after_kill_9_callbacks_undo_and_teardown_still_run,
     a_failed_undo_pages_and_can_be_marked,
     resume_honours_a_mark,
+    a_cancelled_run_is_cleaned_up_without_doing_its_work,
     an_order_acts_only_on_what_its_operator_saw,
     a_stopped_run_is_polite_to_its_commands,
     a_run_ahead_of_its_fire_says_so,
     nothing_before_a_payment_is_undone,
+    a_teardown_does_not_wait_for_a_stuck_item,
+    a_failure_is_resumed_while_a_server_waits_for_items,
     a_run_timeout_is_polite_first,
     a_blocked_run_pages_once_with_the_command_that_frees_it,
     a_run_waits_for_its_turn,
@@ -183,6 +187,26 @@ fn an_order_acts_only_on_what_its_operator_saw(world: World) {
     }
 }
 
+fn a_cancelled_run_is_cleaned_up_without_doing_its_work(world: World) {
+    world.define(
+        "job:
+  tasks:
+    up: { role: setup, run: echo up >> trace }
+    work: { after: [up], run: echo work >> trace; sleep 600 }
+    down: { role: teardown, after: [up, work], run: test -e mended && echo down >> trace }",
+    );
+    let running = world.spawn(JOB);
+    until("it works", || world.read("trace") == "up\nwork\n");
+    world.exits(0, &format!("cancel {} --why enough", world.run_id()));
+    running.exits(1);
+    world.write("mended", "");
+    let page = world.json_lines("pages.jsonl")[0]["summary"].as_str().unwrap().to_owned();
+    let cleared = world.exits(0, page.rsplit("`recoup ").next().unwrap().trim_end_matches(['`', '.']));
+    world.exits(0, cleared.suggestions()[0]).prints("is cancelled");
+    assert_eq!(world.read("trace"), "up\nwork\ndown\n");
+    assert_eq!(world.pages(), ["open cleanup:job", "resolve cleanup:job"]);
+}
+
 fn a_stopped_run_is_polite_to_its_commands(world: World) {
     world.define("job: { tasks: { a: { run: 'trap \"touch polite\" TERM; sleep 600 & touch begun; wait' } } }");
     let mut run = world.spawn(JOB);
@@ -204,6 +228,50 @@ fn nothing_before_a_payment_is_undone(world: World) {
     world.configure("      import:\n", &format!("{more}      import:\n"));
     world.exits(1, RUN);
     assert_eq!((world.paid(), world.path("undone").exists(), world.path("aside").exists()), (owed(), false, true));
+}
+
+fn a_teardown_does_not_wait_for_a_stuck_item(world: World) {
+    let more = "      up: { role: setup, run: echo up >> trace }
+      report: { after: [up, pay], run: echo report >> trace }
+      down: { role: teardown, after: [up, report], run: echo down >> trace }
+";
+    world.configure("      import:\n", &format!("{more}      import:\n"));
+    world.bank.set_behaviour(Behaviour { rates: vec![(Fault::Refuse, 1000)], ..Behaviour::default() });
+    assert_eq!((&world.json(3, RUN)["items"]["critical"], world.read("trace")), (&json!(3), "up\ndown\n".into()));
+    world.exits(0, "items discard --state critical --why closed");
+    world.exits(0, RUN);
+    assert_eq!(world.read("trace"), "up\ndown\nup\nreport\ndown\n");
+}
+
+fn a_failure_is_resumed_while_a_server_waits_for_items(world: World) {
+    world.configure("      import:\n", "      aside: { run: test -e mended }\n      import:\n");
+    let settle = std::time::Duration::from_secs(3600);
+    world.bank.set_behaviour(Behaviour { rates: vec![(Fault::Accept, 1000)], settle, ..Behaviour::default() });
+    let run = world.json(0, "backfill settlement --from 2026-03-31 --to 2026-03-31 --queue")[0]["run"].clone();
+    let _server = world.serve();
+    until("only items are open", || world.runs("settling") == 1);
+    world.write("mended", "");
+    let _resuming = world.spawn(&format!("resume {run}"));
+    until("it has gone again", || world.json(0, "show settlement")["tasks"]["aside"]["state"] == "success");
+    world.exits(2, &format!("clear {run} import --why again")).says("`pay` has open items");
+}
+
+// On SQLite, a frozen process may hold the only writer.
+#[test]
+fn a_request_to_a_driver_that_dies_is_carried_out_once() {
+    let world = World::postgres();
+    world.define("job: { tasks: { slow: { run: sleep 600 }, fetch: { run: exit 1 } } }");
+    world.configure("pipelines:", "lease: 5m\npipelines:");
+    let mut driver = world.spawn(JOB);
+    until("it has paged", || world.pages().len() == 1);
+    driver.signal(Signal::STOP);
+    let marking = world.spawn(&format!("mark {} fetch success --why copied", world.run_id()));
+    until("it has asked", || !world.rows("select id from recoup_run_edit", "id").is_empty());
+    drop(driver);
+    marking.exits(0);
+    let marks = world.rows("select id from recoup_audit where command = 'mark success'", "id");
+    assert_eq!((marks.len(), world.rows("select id from recoup_run_edit", "id").len()), (1, 0));
+    assert_eq!(each(&world.json(1, JOB), "state"), json!(["failed", "success"]));
 }
 
 fn a_run_timeout_is_polite_first(world: World) {

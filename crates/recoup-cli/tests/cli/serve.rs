@@ -14,6 +14,10 @@ on_both!(
     a_changed_schedule_does_not_fire_for_the_past,
     a_schedule_holds_again_once_a_later_server_is_gone,
     blocked_runs_hold_up_no_later_one,
+    a_long_line_of_blocked_runs_is_freed_from_anywhere,
+    moving_the_hour_runs_no_day_twice,
+    a_stopped_backfill_is_polite_and_leaves_the_rest_queued,
+    a_task_is_mended_while_another_branch_runs,
     sigterm_lets_tasks_end_within_the_grace,
     sighup_reloads_a_valid_configuration_and_interrupts_nothing,
     a_broken_run_stops_no_other_and_none_is_resumed,
@@ -105,6 +109,80 @@ fn blocked_runs_hold_up_no_later_one(world: World) {
     until("every run has paid", || world.read("trace").len() == 20);
 }
 
+fn a_long_line_of_blocked_runs_is_freed_from_anywhere(world: World) {
+    world.define("job: { tasks: { book: { depends_on_past: true, run: test $RECOUP_DATE != 2026-01-01 } } }");
+    let runs = world.json(0, "backfill job --from 2026-01-01 --to 2026-02-19 --queue");
+    let server = world.serve();
+    until("all have been looked at", || server.text(1).matches(" starts").count() >= 50);
+    let waiting = "select count(*) as n from recoup_run where waiting_for is not null";
+    until("all but the first are blocked", || world.rows(waiting, "n") == [["49"]] && world.runs("failed") == 1);
+    for (place, successes) in [(40, 10), (0, 50)] {
+        world.exits(0, &format!("mark {} book skipped --why empty", runs[place]["run"]));
+        until("those behind it have run", || server.text(1).matches("ended: success").count() == successes);
+    }
+}
+
+fn moving_the_hour_runs_no_day_twice(world: World) {
+    // It is about noon in this zone, so the day does not end under the test.
+    let hour = jiff::tz::TimeZone::UTC.to_datetime(jiff::Timestamp::now()).hour();
+    let schedule = format!("{{ cron: 0 2 * * *, timezone: Etc/GMT{:+} }}", hour - 12);
+    world.define(&format!("job:\n  schedule: {schedule}\n  tasks: {{ a: {{ run: echo $RECOUP_DATE >> trace }} }}"));
+    drop(world.serve());
+    let today = world.json(0, "run job");
+    let day: jiff::civil::Date = today["date"].as_str().unwrap().parse().unwrap();
+    world.exits(0, "run job --date 2026-03-30");
+
+    world.configure("0 2 * * *", "0 22 * * *");
+    let _server = world.serve();
+    let next = world.json(0, "schedules")[0]["next_run"].as_str().unwrap().to_owned();
+    assert!(next.starts_with(&format!("{}T22:00", day.tomorrow().unwrap())), "{next}");
+    assert_eq!(world.json(0, "run job")["run"], today["run"]);
+    world.exits(0, "backfill job --from 2026-03-30 --to 2026-03-31");
+    assert_eq!(world.read("trace"), format!("{day}\n2026-03-30\n2026-03-31\n"));
+
+    world.exits(0, "run job --date 2026-03-20T12:34:56Z");
+    assert_eq!(world.json(0, "run job --date 2026-03-20")["already_complete"], false, "an extra run is not the day's");
+}
+
+fn a_stopped_backfill_is_polite_and_leaves_the_rest_queued(world: World) {
+    world.define("job: { tasks: { a: { run: 'trap \"touch polite\" TERM; sleep 600 & touch begun; wait' } } }");
+    let mut backfill = world.spawn("backfill job --from 2026-03-01 --to 2026-03-03");
+    until("it is running", || world.path("begun").exists());
+    backfill.signal(Signal::TERM);
+    backfill.wait();
+    assert_eq!((world.path("polite").exists(), world.runs("failed"), world.runs("queued")), (true, 1, 2));
+}
+
+fn a_task_is_mended_while_another_branch_runs(world: World) {
+    world.define(&format!(
+        "job:
+  tasks:
+    slow: {{ run: '{}' }}
+    fetch: {{ run: echo fetch >> trace; exit 1 }}
+    load: {{ after: [fetch], run: echo load >> trace }}",
+        wait_for("go-$RECOUP_DATE")
+    ));
+    for (day, driver) in [("2026-03-30", "run job --date 2026-03-30"), ("2026-03-31", "serve --listen 127.0.0.1:0")] {
+        let run = world.json(0, &format!("backfill job --from {day} --to {day} --queue"))[0]["run"].clone();
+        let _driver = world.spawn(driver);
+        let report = || world.json(0, &format!("show {run}"));
+        let has = |states: [&str; 3]| until("the tasks are so", || each(&report(), "state") == json!(states));
+        has(["running", "failed", "upstream_failed"]);
+        let seen = report()["tasks"]["fetch"]["version"].clone();
+        let cleared = world.json(0, &format!("clear {run} fetch --version {seen} --why again"));
+        assert_eq!(cleared["cleared"], json!(["fetch", "load"]));
+        has(["running", "failed", "upstream_failed"]);
+        world.exits(2, &format!("mark {run} fetch success --version {seen} --why copied")).says("has changed");
+        world.exits(0, &format!("mark {run} fetch success --why copied"));
+        has(["running", "success", "success"]);
+        world.write(&format!("go-{day}"), "");
+        until("the run has succeeded", || report()["state"] == "success");
+        assert_eq!(each(&report(), "attempts"), json!([1, 2, 1]));
+    }
+    assert_eq!(world.read("trace"), "fetch\nfetch\nload\n".repeat(2));
+    assert_eq!(world.json(0, "audit").as_array().unwrap().len(), 4);
+}
+
 fn sigterm_lets_tasks_end_within_the_grace(world: World) {
     world.define(&format!(
         "job:
@@ -115,7 +193,7 @@ fn sigterm_lets_tasks_end_within_the_grace(world: World) {
         wait_for("go")
     ));
     world.exits(0, "backfill job --from 2026-03-31 --to 2026-03-31 --queue");
-    let mut server = world.spawn("serve --grace 3s");
+    let mut server = world.spawn("serve --listen 127.0.0.1:0 --grace 3s");
     until("both are running", || world.path("brief").exists() && world.path("long").exists());
     server.signal(Signal::TERM);
     server.until_it_says("Stopping");
@@ -242,9 +320,9 @@ fn a_server_takes_orders_while_it_waits_and_while_it_works(world: World) {
     let run = world.json(0, "backfill job --from 2026-03-31 --to 2026-03-31 --queue")[0]["run"].clone();
     let _server = world.serve();
     until("it waits", || world.json(0, "show job")["tasks"]["fetch"]["state"] == "retry_waiting");
-    until("it has let go", || world.spawn(&format!("mark {run} fetch success --why copied")).wait().code == Some(0));
+    world.exits(0, &format!("mark {run} fetch success --why copied"));
     until("it goes on", || world.path("loading").exists());
-    world.exits(1, &format!("clear {run} fetch --why again")).says("a process is driving");
+    world.exits(2, &format!("clear {run} fetch --why again")).says("`load` is running");
     world.exits(0, &format!("cancel {run} --why enough"));
     assert!(world.path("down").exists());
 }

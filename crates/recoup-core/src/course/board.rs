@@ -7,7 +7,7 @@ use std::{
 
 use jiff::Timestamp;
 
-use super::{Halt, Occasion, Program, Run, Task};
+use super::{Halt, Occasion, Program, Run, Task, next_callback};
 use crate::{
     Error, Result,
     graph::{RunState, TaskState},
@@ -108,23 +108,25 @@ impl Board {
     /// Makes `first`, and all after it, go again from the start. Gives those tasks.
     ///
     /// # Errors
-    /// If one has open items, or an undo or a callback is unfinished.
+    /// If one has open items or an unfinished callback, or an undo is unfinished.
     pub fn clear(&mut self, first: usize) -> Result<Vec<usize>> {
         if let Some((task, _)) = self.program.jobs[first].follows {
             return Err(Error::usage(format!("only a task can be cleared, such as `{}`", self.jobs[task].name)));
         }
         let cleared: Vec<usize> = [first].into_iter().chain(self.program.graph.downstream_of(first)).collect();
         self.ensure_editable(&cleared)?;
-        cleared.iter().for_each(|&task| self.restart(task));
-        self.reset(cleared.clone());
+        self.amend(first, |board| {
+            cleared.iter().for_each(|&task| board.restart(task));
+            board.reset(cleared.clone());
+        })?;
         Ok(cleared)
     }
 
     /// Gives a job the state that a person says, and has what follows from it judged afresh. No callback fires.
     ///
     /// # Errors
-    /// If `state` is not `success`, `skipped` or `failed`, the run has succeeded, the task has open items, or another
-    /// job's undo or callback is unfinished.
+    /// If `state` is not `success`, `skipped` or `failed`, the run has succeeded, the task has open items or an
+    /// unfinished callback, or another job's undo is unfinished.
     pub fn mark(&mut self, job: usize, state: TaskState, now: Timestamp) -> Result<()> {
         if !matches!(state, TaskState::Success | TaskState::Skipped | TaskState::Failed) {
             return Err(Error::usage("a task can be marked `success`, `skipped` or `failed`"));
@@ -140,13 +142,23 @@ impl Board {
             }
             Some(_) => {}
         }
+        self.amend(job, |board| board.set_by_hand(job, state, now))
+    }
+
+    fn set_by_hand(&mut self, job: usize, state: TaskState, now: Timestamp) {
+        let program = Arc::clone(&self.program);
         let task = self.edit(job);
         task.error = (state == TaskState::Failed).then(|| "marked as failed".to_owned());
         (task.state, task.due, task.started_at, task.ended_at) =
             (state, None, task.started_at.or(Some(now)), Some(now));
-        match follows {
+        match program.jobs[job].follows {
             Some((task, Occasion::Undo)) => {
                 self.edit(task).state = TaskState::Undone;
+                let before = program.graph.before([task]);
+                let is_to_undo = |&task: &usize| {
+                    before[task] && self.jobs[task].state == TaskState::Success && program.undo_of(task).is_some()
+                };
+                self.set_up_again(&program.tasks().filter(is_to_undo).collect::<Vec<_>>());
                 (self.run.state, self.run.waiting_for) = (RunState::Queued, None);
             }
             Some(_) => {}
@@ -155,6 +167,24 @@ impl Board {
                 self.reset(later.into_iter().filter(|&task| self.was_decided(task)).collect());
             }
         }
+    }
+
+    /// Makes a person's change to `job`, unless it touches a task whose callbacks have not ended.
+    fn amend(&mut self, job: usize, change: impl FnOnce(&mut Self)) -> Result<()> {
+        let mut next = self.clone();
+        change(&mut next);
+        let touched = self.program.tasks().filter(|&task| next.jobs[task] != self.jobs[task]);
+        self.ensure_done(touched.filter_map(|task| next_callback(self, task)).next())?;
+        // Work that is under way elsewhere in the run must still come to its timeout.
+        let Run { state, began_at, timeout_at, .. } = self.run;
+        if !state.is_final() && (timeout_at.is_some() || self.program.timeout.is_none()) {
+            (next.run.began_at, next.run.timeout_at) = (began_at, timeout_at);
+        }
+        // A cancelled run cleans up too, without being taken up again.
+        if self.program.tasks().contains(&job) && self.program.is_cleanup(job) {
+            (next.run.state, next.run.ended_at, next.run.waiting_for) = (RunState::Queued, None, None);
+        }
+        *self = next;
         Ok(())
     }
 
@@ -239,29 +269,37 @@ impl Board {
                 tasks.push(task);
             }
         }
-        // A skipped task may be skipped again. If it does start, the course sets up for it then.
-        let is_work = |&task: &usize| !self.program.is_cleanup(task) && self.jobs[task].state != TaskState::Skipped;
-        self.set_up_again(&tasks.iter().copied().filter(is_work).collect::<Vec<_>>());
+        // A skipped task may be skipped again, so the course sets up for it if it starts. But it can tell the need only
+        // from a teardown that stands as run.
+        let again: BTreeSet<usize> = tasks.iter().copied().collect();
+        let needs_setup = |&task: &usize| {
+            let (state, goes_again) = (self.jobs[task].state, again.contains(&task));
+            let forgets_teardown = self.program.graph.teardowns_of(task).any(|teardown| again.contains(&teardown));
+            !self.program.is_cleanup(task)
+                && (goes_again && state != TaskState::Skipped
+                    || forgets_teardown && (goes_again || state == TaskState::Pending))
+        };
+        self.set_up_again(&self.program.tasks().filter(needs_setup).collect::<Vec<_>>());
         tasks.into_iter().for_each(|task| self.renew(task, TaskState::Pending));
         let run = &mut self.run;
         (run.began_at, run.timeout_at, run.timed_out, run.retries, run.error) = (None, None, false, 0, None);
-        // Only `resume` lifts a cancel.
-        if !run.cancel_requested {
+        // Only `resume` lifts a cancel. One that came as the run succeeded is carried out now.
+        if !run.cancel_requested || run.state == RunState::Success {
             (run.state, run.ended_at, run.waiting_for) = (RunState::Queued, None, None);
         }
     }
 
     fn ensure_editable(&self, tasks: &[usize]) -> Result<()> {
-        let run = &self.run.id;
         if let Some(task) = tasks.iter().map(|&task| &self.jobs[task]).find(|task| task.state == TaskState::Settling) {
             return Err(Error::usage(format!("`{}` has open items; settle them or cancel the run first", task.name)));
         }
-        let unfinished = (self.program.tasks().end..self.jobs.len()).find(|&job| !self.jobs[job].state.is_final());
-        match unfinished.or(self.failed_undos().next().map(|(_, undo)| undo)) {
-            Some(job) => {
-                Err(Error::usage(format!("`{}` is not done; run `recoup resume {run}` first", self.jobs[job].name)))
-            }
-            None => Ok(()),
-        }
+        let mut undos = self.program.tasks().filter_map(|task| self.program.undo_of(task));
+        self.ensure_done(undos.find(|&undo| !matches!(self.jobs[undo].state, TaskState::Success | TaskState::Skipped)))
+    }
+
+    fn ensure_done(&self, unfinished: Option<usize>) -> Result<()> {
+        let Some(job) = unfinished else { return Ok(()) };
+        let (name, run) = (&self.jobs[job].name, &self.run.id);
+        Err(Error::usage(format!("`{name}` is not done; `recoup resume {run}` finishes it, or waits for it")))
     }
 }

@@ -197,6 +197,11 @@ impl Course {
             }
             Some(_) => self.news.push(News::Log(what)),
             None if is_halted || program.graph.allows_failure(job) => {}
+            // A resume would go on with the work that was cancelled.
+            None if is_cleanup && self.board.run.cancel_requested => self.news.push(News::FailedCleanup(format!(
+                "{what} Mend the cause, then run `recoup clear {run} {} --why REASON`.",
+                program.jobs[job].name
+            ))),
             None if is_cleanup => self.news.push(News::FailedCleanup(remedy)),
             None => self.news.push(News::Failure(remedy)),
         }

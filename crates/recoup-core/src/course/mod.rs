@@ -25,6 +25,7 @@
 
 mod board;
 mod cleanup;
+mod editing;
 mod ending;
 mod past;
 mod program;
@@ -87,8 +88,14 @@ pub struct Course {
 impl Course {
     /// Takes a run over from whoever drove it last. `released` are the batches that are read to their end.
     pub fn new(board: Board, released: BTreeSet<usize>, now: Timestamp, seed: u64) -> Self {
+        let mut course = Self::idle(board, released, seed);
+        course.take_over(now);
+        course
+    }
+
+    fn idle(board: Board, released: BTreeSet<usize>, seed: u64) -> Self {
         let program = Arc::clone(&board.program);
-        let mut course = Self {
+        Self {
             walk: Walk::new(&program.graph, first_states(&board)),
             news: Vec::new(),
             stuck: false,
@@ -111,9 +118,7 @@ impl Course {
             random: fastrand::Rng::with_seed(seed),
             program,
             board,
-        };
-        course.take_over(now);
-        course
+        }
     }
 
     /// Decides all that follows from what is known, and gives the jobs to start. `take_worker` is asked for each.
@@ -190,6 +195,7 @@ impl Course {
                 self.calling.insert(task);
             }
             match (state, follows) {
+                (TaskState::Running, _) if self.running.contains(&job) => {}
                 (TaskState::Running, _) => {
                     if self.board.run.timed_out && !program.is_cleanup(job) {
                         self.halted.insert(job, Halt::Timeout);

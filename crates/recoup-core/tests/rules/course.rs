@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use jiff::{Timestamp, civil::date};
 use recoup_core::{
     Error, Map,
-    course::{Board, Course, Halt, Job, Kind, News, Occasion, Past, Program, Run, Verdict},
+    course::{Board, Course, Halt, Job, Kind, News, Occasion, Past, Program, Run, Task, Verdict},
     duration::after,
     graph::{Graph, Node, Role, RunState, TaskState},
     retry::RetryPolicy,
@@ -94,6 +94,20 @@ impl Play {
         }
         self.news.append(&mut self.course.news);
         ran.join(" ")
+    }
+
+    /// As an operator does while attempts are under way.
+    fn edit_live(&mut self, edit: impl FnOnce(&mut Board) -> Result<(), Error>) -> Result<(), String> {
+        let mut board = self.course.board.clone();
+        edit(&mut board).and_then(|()| self.course.admit(&mut board)).map_err(|error| error.to_string())?;
+        self.course.go_on_from(board, BTreeSet::new(), self.now);
+        Ok(())
+    }
+
+    /// Starts all that can start, and gives their names.
+    fn start_all(&mut self) -> String {
+        let started = self.course.advance(self.now, || true);
+        Vec::from_iter(started.into_iter().map(|job| &*self.course.board.jobs()[job].name)).join(" ")
     }
 
     fn resume(&mut self) -> &mut Self {
@@ -353,5 +367,111 @@ fn allow_failure_does_not_excuse_a_task_that_the_timeout_stopped() {
         run.course.end(1, Error::failed(Halt::Timeout).into(), Map::new(), run.now);
         assert_eq!((run.play(&[]), run.state()), (String::new(), RunState::Failed));
         assert_eq!((run.resume().play(&[]), run.state()), ("slow last".into(), RunState::Success));
+    });
+}
+
+#[test]
+fn an_edit_leaves_other_attempts_alone_and_refuses_to_touch_one() {
+    let program = program("slow a b<a last<a,slow a:on_failure");
+    Play::both(Program { timeout: Some(MINUTE), max_active_runs: Some(1), ..program }, |mut run| {
+        let (now, mark) = (run.now, |board: &mut Board| board.mark(1, TaskState::Success, Timestamp::UNIX_EPOCH));
+        run.course.grant_turn();
+        assert_eq!(run.start_all(), "slow a");
+        assert!(run.edit_live(mark).unwrap_err().starts_with("`a` is running"));
+        run.course.end(1, Error::failed("scripted").into(), Map::new(), now);
+        assert_eq!(run.start_all(), "a:on_failure");
+        assert!(run.edit_live(mark).unwrap_err().starts_with("`a:on_failure` is not done"));
+        run.edit_live(|board| board.mark(3, TaskState::Skipped, now)).unwrap();
+        assert_eq!((run.start_all(), run.course.next_due()), (String::new(), Some(after(now, MINUTE))));
+
+        run.course.end(4, Verdict::Success, Map::new(), now);
+        run.edit_live(mark).unwrap();
+        assert_eq!(run.start_all(), "b");
+        assert!(run.edit_live(|board| board.clear(1).map(drop)).unwrap_err().starts_with("`b` is running"));
+        [0, 2].into_iter().for_each(|job| run.course.end(job, Verdict::Success, Map::new(), now));
+        assert_eq!((run.play(&[]), run.state()), (String::new(), RunState::Success));
+    });
+}
+
+#[test]
+fn work_that_an_edit_frees_waits_for_a_running_teardown_and_is_set_up_again() {
+    Play::both(program("^up a<up b<a $down<up,b"), |mut run| {
+        for (job, verdict) in [(0, Verdict::Success), (1, Error::failed("scripted").into())] {
+            assert_eq!(run.start(), Some(job));
+            run.course.end(job, verdict, Map::new(), run.now);
+        }
+        assert_eq!(run.start_all(), "down");
+        run.edit_live(|board| board.mark(1, TaskState::Success, Timestamp::UNIX_EPOCH)).unwrap();
+        assert_eq!(run.start_all(), "");
+        run.course.end(3, Verdict::Success, Map::new(), run.now);
+        assert_eq!((run.play(&[]), run.state()), ("up b down".into(), RunState::Success));
+    });
+}
+
+#[test]
+fn the_undos_behind_one_that_was_done_by_hand_get_their_setup_again() {
+    Play::both(program("^up a<up b<a c<b $down<up,c a:undo b:undo"), |mut run| {
+        assert_eq!(run.play(&["c", "b:undo"]), "up a b c b:undo down");
+        run.edit(|board| board.mark(6, TaskState::Success, Timestamp::UNIX_EPOCH).unwrap());
+        assert_eq!((run.play(&[]), run.state()), ("up a:undo down".into(), RunState::Failed));
+    });
+}
+
+/// Whatever an operator does, and when: nothing runs twice at once, work has its setup, and the end is true and tidy.
+#[test]
+fn edits_at_any_moment_keep_cleanup_and_truth() {
+    let shapes = ["", " a:undo b:undo", " a:on_failure b:on_success c:undo"];
+    for seed in 0..3000 {
+        let (mut dice, now) = (fastrand::Rng::with_seed(seed), Timestamp::UNIX_EPOCH);
+        let program = program(&format!("^up a<up b<a c<up d<b,c $down<up,d other{}", shapes[seed as usize % 3]));
+        let board = Board::new(program.into(), Run::new("r", "p", date(1970, 1, 1), (now, now), now), Vec::new());
+        let mut run = Play { course: Course::new(board, BTreeSet::new(), now, 1), now, crashes: false, news: vec![] };
+        let (mut running, mut is_up, mut story) = (Vec::new(), false, String::new());
+        for step in 0.. {
+            for job in run.course.advance(now, || true) {
+                story += &format!(" +{job}");
+                assert!(!running.contains(&job), "seed {seed}:{story}");
+                assert!(!(1..=4).contains(&job) || is_up && !running.contains(&5), "seed {seed}:{story}");
+                assert!(job != 5 || running.iter().all(|job| !(1..=4).contains(job)), "seed {seed}:{story}");
+                running.push(job);
+            }
+            if step < 20 && dice.u8(..3) == 0 {
+                let (task, how) = (dice.choice([1, 2, 3, 4, 6]).unwrap(), dice.usize(..4));
+                let done =
+                    run.edit_live(|board| match [TaskState::Success, TaskState::Skipped, TaskState::Failed].get(how) {
+                        Some(state) => board.mark(task, *state, now),
+                        None => board.clear(task).map(drop),
+                    });
+                story += &done.map_or(String::new(), |()| format!(" edit{task}.{how}"));
+            } else if !running.is_empty() {
+                let job = running.swap_remove(dice.usize(..running.len()));
+                let fails = (1..=4).contains(&job) && dice.u8(..4) == 0;
+                story += &format!(" {}{job}", if fails { '!' } else { '-' });
+                is_up = job == 0 || is_up && job != 5;
+                let verdict = if fails { Error::failed("scripted").into() } else { Verdict::Success };
+                run.course.end(job, verdict, Map::new(), now);
+            } else if step >= 20 {
+                break;
+            }
+        }
+        let is_done = |task: &Task| matches!(task.state, TaskState::Success | TaskState::Skipped);
+        let truth = if run.course.board.jobs().iter().all(is_done) { RunState::Success } else { RunState::Failed };
+        assert_eq!((run.state(), is_up), (truth, false), "seed {seed}:{story}");
+    }
+}
+
+#[test]
+fn clearing_a_skipped_task_or_an_early_teardown_leaves_no_work_without_its_setup() {
+    Play::both(program("^up a<up $down<up,a"), |mut run| {
+        run.edit(|board| board.mark(1, TaskState::Skipped, Timestamp::UNIX_EPOCH).unwrap());
+        assert_eq!(run.play(&[]), "up down");
+        run.edit(|board| drop(board.clear(1).unwrap()));
+        assert_eq!(run.play(&[]), "up a down");
+    });
+    Play::both(program("^up pay<up report<pay $down<up,report"), |mut run| {
+        assert_eq!(run.play(&[]), "up pay down");
+        run.edit(|board| drop(board.clear(3).unwrap()));
+        run.course.settled(1, run.now);
+        assert_eq!(run.play(&[]), "up report down");
     });
 }

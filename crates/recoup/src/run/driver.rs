@@ -2,7 +2,7 @@
 //! transaction, and only then starts it.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::HashMap,
     sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
@@ -18,23 +18,16 @@ use tokio::{
 };
 
 use super::{
-    Resume,
     attempt::{Ended, Interruption, attempt},
     log::LONGEST_LOG,
     outside::{Outside, Parked},
     save_board,
 };
-use crate::{
-    Error, ErrorKind, Result, RunState, TaskContext,
-    batch::journal::Progress,
-    context::Held,
-    define::Plan,
-    engine::{Shared, read},
-};
+use crate::{Error, ErrorKind, Result, RunState, TaskContext, context::Held, define::Plan, engine::Shared};
 
 /// How often it looks at the store for what other processes have done.
 const POLL: Duration = Duration::from_millis(500);
-/// The same for a run that only a cancel could surprise. Its server looks out for those, for all runs at once.
+/// The same for a run that only an operator could surprise. Its server looks out for that, for all runs at once.
 const SLOW_POLL: Duration = Duration::from_secs(10);
 /// A server lets go of a run that has nothing to do for this long.
 const LONG_WAIT: Duration = Duration::from_secs(2);
@@ -61,6 +54,7 @@ pub(super) struct Driver<'a> {
     course: Course,
     outside: Outside<'a>,
     shift: watch::Receiver<Shift>,
+    orders: watch::Receiver<()>,
     /// Taken for the jobs in `starting`, or for the next one.
     workers: Vec<OwnedSemaphorePermit>,
     starting: Vec<usize>,
@@ -75,32 +69,17 @@ impl<'a> Driver<'a> {
         shared: &'a Arc<Shared>,
         lease: &'a Lease,
         id: &str,
-        resume: Resume,
         shift: watch::Receiver<Shift>,
     ) -> Result<Self> {
-        let (plan, mut board) = shared.load_board(id).await?;
+        let orders = shared.new_orders.subscribe();
+        let (plan, board) = shared.load_board(id).await?;
         if let Some(task) = board.abandoned() {
             return Err(Error::failed(format!(
                 "run {id} is in the middle of the task `{}`, which the pipeline no longer has; put it back to finish the run",
                 task.name
             )));
         }
-        if resume.takes_up(&board.run) {
-            let was_cancelled = std::mem::take(&mut board.run.cancel_requested);
-            board.resume();
-            if was_cancelled {
-                transact!(lease.step(), |tx| {
-                    tx.set_cancel_requested(id, false).await?;
-                    save_board(tx, &board).await
-                })?;
-                board.saved();
-            }
-        }
-        let mut released = BTreeSet::new();
-        for (name, checkpoint) in read!(shared, |tx| tx.checkpoints(id).await)? {
-            let done = Progress::of(&checkpoint)?.done;
-            released.extend(plan.find(&name).filter(|_| done));
-        }
+        let released = shared.released_batches(&plan, id).await?;
         Ok(Self {
             outside: Outside::new(shared, lease, Arc::clone(&plan)),
             course: Course::new(board, released, shared.clock.now(), fastrand::u64(..)),
@@ -108,6 +87,7 @@ impl<'a> Driver<'a> {
             lease,
             plan,
             shift,
+            orders,
             workers: Vec::new(),
             starting: Vec::new(),
             attempts: JoinSet::new(),
@@ -122,7 +102,7 @@ impl<'a> Driver<'a> {
         if run.state.is_final() && !(run.state == RunState::Failed && run.cancel_requested) {
             return Ok(None);
         }
-        let (mut idle, mut orders) = (self.shared.went_idle.subscribe(), self.shared.new_orders.subscribe());
+        let mut idle = self.shared.went_idle.subscribe();
         self.outside.find_applied(&mut self.course).await?;
         let (mut polled, mut look) = (Instant::now(), !self.course.settling().is_empty());
         loop {
@@ -133,6 +113,10 @@ impl<'a> Driver<'a> {
             }
             self.decide(shift).await?;
             self.commit(shift).await?;
+            if self.outside.take_edits(&mut self.course).await? {
+                look = true;
+                continue;
+            }
             if self.attempts.is_empty() && self.lets_go(shift) {
                 return Ok(self.outside.parked(&self.course));
             }
@@ -150,7 +134,7 @@ impl<'a> Driver<'a> {
                 }
                 Ok(worker) = Arc::clone(&self.shared.workers).acquire_owned(), if wants_worker => self.workers.push(worker),
                 _ = idle.changed(), if !self.course.settling().is_empty() => look = true,
-                _ = orders.changed() => look = true,
+                _ = self.orders.changed() => look = true,
                 Ok(()) = self.shift.changed() => {}
                 () = self.shared.clock.sleep(self.course.next_due(), poll) => {}
             }

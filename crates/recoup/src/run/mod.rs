@@ -4,6 +4,7 @@ mod alarms;
 mod attempt;
 mod command;
 mod driver;
+mod edits;
 mod log;
 mod outside;
 mod report;
@@ -14,14 +15,17 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use driver::Driver;
 pub(crate) use driver::Shift;
+use edits::Resume;
+pub(crate) use edits::{Edit, Target, ensure_unchanged};
 pub use log::{LogEntry, LogTail};
-pub(crate) use outside::{Parked, is_driven};
+pub(crate) use outside::Parked;
+use outside::is_driven;
 use recoup_store::{Lease, Run, Tx, transact};
 pub(crate) use report::plain;
 pub use report::{Ending, RunReport, TaskProgress, TaskReport};
 pub use request::RunRequest;
 pub(crate) use request::span;
-pub(crate) use stored::save_board;
+use stored::save_board;
 use tokio::sync::watch;
 
 use crate::{
@@ -38,21 +42,12 @@ const TO_LEAVE: Duration = Duration::from_secs(15);
 
 /// A run that is in the store, and may have been driven before.
 #[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Started {
     /// The run's id.
     pub run: String,
     /// Whether it had succeeded already.
     pub already_complete: bool,
-    pub(crate) resume: Resume,
-}
-
-/// What is taken up again before a run is driven.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Resume {
-    Nothing,
-    Failures,
-    /// Only for a person who names the run: whatever repeats a command on a timer must not pay what was cancelled.
-    FailuresAndCancel,
 }
 
 /// How a turn at driving a run ended.
@@ -61,18 +56,6 @@ pub(crate) enum Driven {
     Parked(Box<Parked>),
     /// Another process has it.
     Elsewhere,
-}
-
-impl Resume {
-    fn takes_up(self, run: &Run) -> bool {
-        match (self, run.state) {
-            (Self::Nothing, _) | (_, RunState::Success | RunState::Running) => false,
-            (Self::FailuresAndCancel, RunState::Failed | RunState::Cancelled) => true,
-            // Nobody has driven it since `mark` or `clear`, so its failures are what a person has just decided on.
-            (_, RunState::Queued) if run.waiting_for.is_none() => false,
-            _ => !run.cancel_requested,
-        }
-    }
 }
 
 impl Engine {
@@ -85,21 +68,25 @@ impl Engine {
         self.finish(&started, std::future::pending()).await
     }
 
-    /// Finds or creates the run that `request` stands for. A cancelled run stays so: see [`Engine::restart`].
+    /// Finds or creates the run that `request` stands for, and queues what has failed of it. A server or
+    /// [`Engine::finish`] does the work. A cancelled run stays so: see [`Engine::restart`].
     ///
     /// # Errors
     /// If the request is wrong, the store fails, or an input file has changed since a task of the run read it.
     pub async fn start(&self, request: &RunRequest) -> Result<Started> {
         let shared = &self.0;
         let new = request.resolve(&shared.project, shared.clock.now())?;
-        let Some(run) = read!(shared, |tx| tx.run(&new.id).await)? else {
+        let by_day = request.names_a_day();
+        let found = read!(shared, |tx| if by_day { shared.run_of_day(tx, &new).await } else { tx.run(&new.id).await })?;
+        let Some(run) = found else {
             transact!(shared.store.repeatable(), |tx| shared.queue_runs(tx, vec![new.clone()]).await)?;
-            return Ok(Started { run: new.id, already_complete: false, resume: Resume::Nothing });
+            shared.new_runs.send_replace(());
+            return Ok(Started { run: new.id, already_complete: false });
         };
         shared.take_up(run, Resume::Failures).await
     }
 
-    /// Takes up a run that exists, even if it was cancelled, or an input file has changed since a task read it.
+    /// As [`Engine::start`], for a run that exists, even if it was cancelled or an input file has changed since.
     ///
     /// # Errors
     /// If there is no such run, the store fails, or the run has succeeded and an input file has changed since.
@@ -120,21 +107,13 @@ impl Engine {
         let finished = async {
             if !started.already_complete {
                 tokio::select! {
-                    driven = shared.drive_until_stuck(started, shift.subscribe()) => driven?,
+                    driven = shared.drive_until_stuck(&started.run, shift.subscribe()) => driven?,
                     Err(error) = shared.watch_deadline(&started.run) => return Err(error),
                 }
             }
             unless_leaving(shift.subscribe(), shared.deliver_events(&started.run)).await.unwrap_or(Ok(()))
         };
-        let left = async {
-            stop.await;
-            shift.send_replace(Shift::Leaving);
-            tokio::time::sleep(TO_LEAVE).await;
-        };
-        tokio::select! {
-            finished = finished => finished?,
-            () = left => {}
-        }
+        until_left(finished, stop, &shift).await?;
         let mut report = self.report(&started.run).await?;
         report.already_complete = started.already_complete;
         Ok(report)
@@ -167,15 +146,12 @@ impl Shared {
     }
 
     /// Drives a run for as long as there is something to do, if its lease is free.
-    pub(crate) async fn drive(
-        self: &Arc<Self>,
-        id: &str,
-        resume: Resume,
-        shift: watch::Receiver<Shift>,
-    ) -> Result<Driven> {
-        let Some(_turn) = unless_leaving(shift.clone(), self.turns(id)).await else { return Ok(Driven::Elsewhere) };
+    pub(crate) async fn drive(self: &Arc<Self>, id: &str, shift: watch::Receiver<Shift>) -> Result<Driven> {
+        let Some(_turn) = unless_leaving(shift.clone(), self.turn(id).lock_owned()).await else {
+            return Ok(Driven::Elsewhere);
+        };
         let Some(lease) = self.acquire_run(id).await? else { return Ok(Driven::Elsewhere) };
-        let driven = async { Driver::load(self, &lease, id, resume, shift).await?.drive().await };
+        let driven = async { Driver::load(self, &lease, id, shift).await?.drive().await };
         match driven.await {
             Err(error) if error.kind() == ErrorKind::Replaced => {
                 tracing::warn!("run {id}: {error}");
@@ -206,34 +182,29 @@ impl Shared {
             }
             tracing::warn!("{what}; the run goes on with what was read");
         }
-        // What fails while this process watches is this request's outcome, and not one to try again.
-        let resume = if resume.takes_up(&run) { resume } else { Resume::Nothing };
-        Ok(Started { run: run.id, already_complete, resume })
+        // A repeated command leaves a run to the process that is at work on it.
+        if resume.takes_up(&run) && (resume != Resume::Failures || run.state.is_final() || !self.has_driver(id).await?)
+        {
+            self.edit_run(id, &Edit::Resume(resume)).await?;
+        }
+        Ok(Started { run: run.id, already_complete })
     }
 
     /// Drives a run, waiting out other processes, until it has ended, only a person can help, or it is time to leave.
-    pub(crate) async fn drive_until_stuck(
-        self: &Arc<Self>,
-        started: &Started,
-        shift: watch::Receiver<Shift>,
-    ) -> Result<()> {
-        let (id, mut resume, mut told) = (&*started.run, started.resume, false);
+    pub(crate) async fn drive_until_stuck(self: &Arc<Self>, id: &str, shift: watch::Receiver<Shift>) -> Result<()> {
+        let mut told = false;
         loop {
-            match self.drive(id, resume, shift.clone()).await? {
+            match self.drive(id, shift.clone()).await? {
                 Driven::Ended => return Ok(()),
                 _ if *shift.borrow() == Shift::Leaving => return Ok(()),
                 Driven::Parked(parked) => {
                     if !unless_leaving(shift.clone(), self.wait_for_other_runs(&parked)).await.unwrap_or(Ok(false))? {
                         return Ok(());
                     }
-                    resume = Resume::Nothing;
                 }
                 Driven::Elsewhere => {
                     if !std::mem::replace(&mut told, true) {
                         tracing::info!("another process holds run {id}; waiting until it ends or its lease does");
-                    }
-                    if !self.find_run(id).await?.state.is_final() {
-                        resume = Resume::Nothing;
                     }
                     tokio::time::sleep(LEASE_POLL).await;
                 }
@@ -267,8 +238,28 @@ impl Shared {
     }
 }
 
+/// Waits for `work`. Once `stop` ends, its drivers are told to leave, and have a while to record what they were doing.
+pub(crate) async fn until_left(
+    work: impl Future<Output = Result<()>>,
+    stop: impl Future<Output = ()>,
+    shift: &watch::Sender<Shift>,
+) -> Result<()> {
+    let left = async {
+        stop.await;
+        shift.send_replace(Shift::Leaving);
+        tokio::time::sleep(TO_LEAVE).await;
+    };
+    tokio::select! {
+        done = work => done,
+        () = left => Ok(()),
+    }
+}
+
 /// What `waiting` gives, unless it is time to leave first.
-async fn unless_leaving<T>(mut shift: watch::Receiver<Shift>, waiting: impl Future<Output = T>) -> Option<T> {
+pub(crate) async fn unless_leaving<T>(
+    mut shift: watch::Receiver<Shift>,
+    waiting: impl Future<Output = T>,
+) -> Option<T> {
     tokio::select! {
         biased;
         true = async { shift.wait_for(|shift| *shift == Shift::Leaving).await.is_ok() } => None,

@@ -1,4 +1,4 @@
-//! What a run waits for outside itself: a cancel, its items, the run before, and its turn.
+//! What a run waits for outside itself: an operator, its items, the run before, and its turn.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -28,6 +28,8 @@ pub(super) struct Outside<'a> {
     orphaned: BTreeSet<usize>,
     /// Whether the run has been refused its turn since the last look.
     refused: bool,
+    /// Operators' requests, as of the last look.
+    edits: Vec<(i64, String)>,
 }
 
 /// A run that nobody needs to drive until something changes.
@@ -43,12 +45,22 @@ pub(crate) struct Parked {
 
 impl<'a> Outside<'a> {
     pub(super) fn new(shared: &'a Shared, lease: &'a Lease, plan: Arc<Plan>) -> Self {
-        Self { shared, lease, plan, items: BTreeMap::new(), orphaned: BTreeSet::new(), refused: false }
+        Self {
+            shared,
+            lease,
+            plan,
+            items: BTreeMap::new(),
+            orphaned: BTreeSet::new(),
+            refused: false,
+            edits: Vec::new(),
+        }
     }
 
     /// Learns what others have done.
     pub(super) async fn look(&mut self, course: &mut Course) -> Result<()> {
-        let run = self.shared.find_run(&course.board.run.id).await?;
+        let (id, now) = (&course.board.run.id, self.shared.clock.now());
+        self.edits = read!(self.shared, |tx| tx.open_edits(id, now).await)?;
+        let run = self.shared.find_run(id).await?;
         if run.cancel_requested && !course.board.run.cancel_requested {
             self.items.clear();
             course.cancel(self.shared.clock.now());
@@ -60,6 +72,17 @@ impl<'a> Outside<'a> {
             self.look_at_items(course, &run.id, task).await?;
         }
         Ok(())
+    }
+
+    /// Answers operators, once all of the course is stored. True if it has changed, and so needs another look.
+    pub(super) async fn take_edits(&mut self, course: &mut Course) -> Result<bool> {
+        while course.takes_edits() && !self.edits.is_empty() {
+            if self.shared.edit_driven(self.lease, &self.plan, course, self.edits.remove(0)).await? {
+                self.items.clear();
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// Answers what the course must know before it can decide more. False if there was nothing new to tell.
@@ -168,7 +191,8 @@ impl<'a> Outside<'a> {
 impl Parked {
     /// Whether a driver would find anything new, given the run as it is stored now. It only reads.
     pub(crate) async fn has_moved(&self, shared: &Shared, stored: &Run) -> Result<bool> {
-        let standing = |run: &Run| (run.state, run.cancel_requested, run.retries, run.began_at);
+        let standing =
+            |run: &Run| (run.state, run.cancel_requested, run.retries, run.began_at, run.waiting_for.is_some());
         if standing(stored) != standing(&self.run) || self.due.is_some_and(|due| due <= shared.clock.now()) {
             return Ok(true);
         }
@@ -202,6 +226,17 @@ impl Parked {
             }
             Ok(false)
         })
+    }
+}
+
+impl Shared {
+    /// Whether somebody drives a run. A lease that a driver of this engine left behind, as after an error, is free.
+    pub(crate) async fn has_driver(&self, run: &str) -> Result<bool> {
+        if self.turn(run).try_lock().is_err() {
+            return Ok(true);
+        }
+        let node = self.node().await?;
+        read!(self, |tx| Ok(is_driven(tx, run).await? && !tx.holds(node, &lease_name(run)).await?))
     }
 }
 

@@ -46,6 +46,10 @@ impl RunRequest {
         self.resolve(project, project.clock.as_ref().map_or_else(Timestamp::now, Clock::now)).map(drop)
     }
 
+    pub(crate) fn names_a_day(&self) -> bool {
+        self.date.as_deref().is_none_or(is_day)
+    }
+
     pub(crate) fn resolve(&self, project: &Project, now: Timestamp) -> Result<Run> {
         let pipeline = project.pipeline_named(&self.pipeline)?;
         let zone = &pipeline.timezone;
@@ -130,16 +134,16 @@ impl Pipeline {
     }
 }
 
+fn is_day(text: &str) -> bool {
+    text.len() <= "2026-03-31".len()
+}
+
 /// The first and last microsecond of a day, or an instant twice.
 pub(crate) fn span(text: &str, zone: &TimeZone) -> Result<(Timestamp, Timestamp)> {
     let midnight = |day: Date| zone.to_timestamp(day.into());
     let of_day = |day: Date| Ok((midnight(day)?, midnight(day.tomorrow()?)?.checked_sub(1.microsecond())?));
     let of_instant = |time: Timestamp| Timestamp::from_microsecond(time.as_microsecond()).map(|time| (time, time));
-    let span = if text.len() <= "2026-03-31".len() {
-        text.parse().and_then(of_day)
-    } else {
-        text.parse().and_then(of_instant)
-    };
+    let span = if is_day(text) { text.parse().and_then(of_day) } else { text.parse().and_then(of_instant) };
     span.map_err(|_| {
         Error::usage(format!("`{text}` is not a date; write it like 2026-03-31 or 2026-03-31T09:00:00+09:00"))
     })

@@ -1,6 +1,6 @@
 //! Reads a run's board from the store, and writes its changes.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use recoup_core::course::Board;
 use recoup_store::{Run, TaskId, Tx};
@@ -12,12 +12,32 @@ use crate::{
     engine::{Shared, read},
 };
 
+const MOST_OF_A_DAY: usize = 10;
+
 impl Shared {
     pub(crate) async fn load_board(&self, id: &str) -> Result<(Arc<Plan>, Board)> {
         let run = self.find_run(id).await?;
         let plan = Arc::clone(self.checked.plan(&run.pipeline)?);
         let board = Board::new(Arc::clone(&plan.program), run, read!(self, |tx| tx.tasks(id).await)?);
         Ok((plan, board))
+    }
+
+    /// The batches of a run that are read to their end.
+    pub(super) async fn released_batches(&self, plan: &Plan, run: &str) -> Result<BTreeSet<usize>> {
+        let mut released = BTreeSet::new();
+        for (name, checkpoint) in read!(self, |tx| tx.checkpoints(run).await)? {
+            let done = Progress::of(&checkpoint)?.done;
+            released.extend(plan.find(&name).filter(|_| done));
+        }
+        Ok(released)
+    }
+
+    /// The stored run that a day's `new` one stands for. After a change of schedule, it may have another id.
+    pub(crate) async fn run_of_day(&self, tx: &mut Tx, new: &Run) -> Result<Option<Run>> {
+        let (pipeline, stored) = (self.project.pipeline_named(&new.pipeline)?, tx.run(&new.id).await?);
+        let Some(schedule) = pipeline.schedule.as_ref().filter(|_| stored.is_none()) else { return Ok(stored) };
+        let others = tx.runs_of_same_day(new, MOST_OF_A_DAY).await?;
+        Ok(others.into_iter().find(|run| schedule.inherits(&pipeline.timezone, run)))
     }
 
     /// A task whose work stands, and a file that has changed since it read it to the end.

@@ -3,11 +3,12 @@
 use futures_util::{StreamExt, TryStreamExt, stream};
 use jiff::{Timestamp, ToSpan};
 use recoup_store::{Run, transact};
+use tokio::sync::watch;
 
 use crate::{
-    Engine, Error, Map, Result, RunRequest, RunSummary, Started,
+    Engine, Error, Map, Result, RunRequest, RunSummary,
     engine::read,
-    run::{Resume, Shift, span},
+    run::{Shift, span, unless_leaving, until_left},
 };
 
 const MOST_RUNS: usize = 10_000;
@@ -31,14 +32,7 @@ impl Engine {
     /// # Errors
     /// If the request is wrong, it covers no run or more than 10,000, or the store fails.
     pub async fn backfill_runs(&self, backfill: &Backfill) -> Result<Vec<RunSummary>> {
-        let runs = self.runs_of(backfill)?;
-        read!(self.0, |tx| {
-            let mut summaries = Vec::new();
-            for run in &runs {
-                summaries.push(tx.run(&run.id).await?.unwrap_or_else(|| run.clone()).into());
-            }
-            Ok(summaries)
-        })
+        Ok(self.stored_or_new(backfill).await?.into_iter().map(RunSummary::from).collect())
     }
 
     /// Queues the runs of a backfill, for a server or for [`Engine::finish_backfill`].
@@ -48,31 +42,44 @@ impl Engine {
     /// # Errors
     /// As [`Engine::backfill_runs`].
     pub async fn queue_backfill(&self, backfill: &Backfill) -> Result<Vec<RunSummary>> {
-        let runs = self.runs_of(backfill)?;
+        let runs = self.stored_or_new(backfill).await?;
         transact!(self.0.store.repeatable(), |tx| tx.create_runs(&runs).await)?;
-        self.0.new_orders.send_replace(());
-        self.backfill_runs(backfill).await
+        self.0.new_runs.send_replace(());
+        Ok(runs.into_iter().map(RunSummary::from).collect())
     }
 
     /// Drives those of `runs` that have not ended: in order, and one at a time unless `max_active_runs` allows more.
+    /// Once `stop` ends, it stops as [`Engine::finish`] does, and the rest stay queued.
     ///
     /// # Errors
     /// If the store fails.
-    pub async fn finish_backfill(&self, runs: &[RunSummary]) -> Result<()> {
+    pub async fn finish_backfill(&self, runs: &[RunSummary], stop: impl Future<Output = ()>) -> Result<()> {
         let shared = &self.0;
         let Some(first) = runs.first() else { return Ok(()) };
         let at_once = shared.checked.plan(&first.pipeline)?.program.max_active_runs.unwrap_or(1) as usize;
         self.start_dispatcher();
+        let shift = watch::Sender::new(Shift::Caller);
         let finish = async |run: &RunSummary| {
             if !run.state.is_final() {
-                let started = Started { run: run.run.clone(), already_complete: false, resume: Resume::Nothing };
-                shared.drive_until_stuck(&started, tokio::sync::watch::channel(Shift::Caller).1).await?;
+                shared.drive_until_stuck(&run.run, shift.subscribe()).await?;
                 let state = shared.find_run(&run.run).await?.state;
                 tracing::info!("run {}: {state}", run.run);
             }
-            shared.deliver_events(&run.run).await
+            unless_leaving(shift.subscribe(), shared.deliver_events(&run.run)).await.unwrap_or(Ok(()))
         };
-        stream::iter(runs).map(Ok).try_for_each_concurrent(at_once, finish).await
+        let wanted = runs.iter().take_while(|_| *shift.borrow() == Shift::Caller);
+        until_left(stream::iter(wanted).map(Ok).try_for_each_concurrent(at_once, finish), stop, &shift).await
+    }
+
+    async fn stored_or_new(&self, backfill: &Backfill) -> Result<Vec<Run>> {
+        let (shared, new) = (&self.0, self.runs_of(backfill)?);
+        read!(shared, |tx| {
+            let mut runs = Vec::new();
+            for run in &new {
+                runs.push(shared.run_of_day(tx, run).await?.unwrap_or_else(|| run.clone()));
+            }
+            Ok(runs)
+        })
     }
 
     fn runs_of(&self, backfill: &Backfill) -> Result<Vec<Run>> {

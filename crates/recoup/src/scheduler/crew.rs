@@ -1,14 +1,14 @@
 //! Finds the runs that need a driver, and gives each one.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeSet, HashMap},
     panic::AssertUnwindSafe,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use futures_util::FutureExt;
-use recoup_store::{Run, transact};
+use recoup_store::{Queued, Run, transact};
 use tokio::{sync::watch, task::JoinSet};
 
 use super::POLL;
@@ -16,7 +16,7 @@ use crate::{
     Error, ErrorKind, Result, RunState,
     engine::{Shared, read},
     incident::About,
-    run::{Driven, Parked, Resume, Shift, is_driven},
+    run::{Driven, Parked, Shift},
 };
 
 /// So many runs of a pipeline go at once unless `max_active_runs` says otherwise.
@@ -25,26 +25,43 @@ const DEFAULT_ACTIVE_RUNS: usize = 16;
 const PAGE: usize = 16;
 /// A parked run is driven this often in any case, since another process may have changed its tasks.
 const LONGEST_PARKING: Duration = Duration::from_secs(60);
+/// The same for a blocked run, of which there may be thousands.
+const LONGEST_BLOCKING: Duration = Duration::from_secs(3600);
 const AFTER_ERROR: Duration = Duration::from_secs(10);
 
 pub(super) struct Crew {
     shared: Arc<Shared>,
     shift: watch::Receiver<Shift>,
-    drivers: JoinSet<(String, Result<Driven>)>,
+    drivers: JoinSet<(Run, Result<Driven>)>,
     /// The runs that have a driver here, and whether it knows of a cancel.
     driven: HashMap<String, bool>,
     /// Runs that need no driver before the instant, unless what they wait for moves.
     resting: HashMap<String, (Instant, Option<Box<Parked>>)>,
+    /// The runs whose driver has let go since the last pass.
+    moved: Vec<Run>,
+    /// For each pipeline, how far the passes have come in the line of its waiting runs.
+    swept: HashMap<String, Run>,
+    /// When a pass last looked for what other processes have done. Passes can follow each other much faster.
+    last_round: Instant,
 }
 
 impl Crew {
     pub(super) fn new(shared: Arc<Shared>, shift: watch::Receiver<Shift>) -> Self {
-        Self { shared, shift, drivers: JoinSet::new(), driven: HashMap::new(), resting: HashMap::new() }
+        Self {
+            shared,
+            shift,
+            drivers: JoinSet::new(),
+            driven: HashMap::new(),
+            resting: HashMap::new(),
+            moved: Vec::new(),
+            swept: HashMap::new(),
+            last_round: Instant::now(),
+        }
     }
 
     /// Returns once the server is leaving, and every driver has let go.
-    pub(super) async fn work(mut self, mut queued: watch::Receiver<()>) {
-        let mut orders = self.shared.new_orders.subscribe();
+    pub(super) async fn work(mut self) {
+        let (mut orders, mut queued) = (self.shared.new_orders.subscribe(), self.shared.new_runs.subscribe());
         while *self.shift.borrow_and_update() == Shift::Serving {
             if let Err(error) = self.assign().await {
                 tracing::warn!("looking for runs: {error}");
@@ -66,10 +83,13 @@ impl Crew {
         while self.drivers.join_next().await.is_some() {}
     }
 
-    fn rest(&mut self, (id, driven): (String, Result<Driven>)) {
+    fn rest(&mut self, (run, driven): (Run, Result<Driven>)) {
+        let id = run.id.clone();
         self.driven.remove(&id);
+        self.moved.push(run);
         let (wait, parked) = match driven {
             Ok(Driven::Ended) => return,
+            Ok(Driven::Parked(parked)) if parked.run.state == RunState::Queued => (LONGEST_BLOCKING, Some(parked)),
             Ok(Driven::Parked(parked)) => (LONGEST_PARKING, Some(parked)),
             Ok(Driven::Elsewhere) => (POLL, None),
             Err(_) => (AFTER_ERROR, None),
@@ -78,60 +98,111 @@ impl Crew {
     }
 
     async fn assign(&mut self) -> Result<()> {
-        let shared = Arc::clone(&self.shared);
-        let (mut active, queued) = read!(shared, |tx| Ok((tx.active_runs().await?, tx.queued_pipelines().await?)))?;
+        let (shared, instant) = (Arc::clone(&self.shared), Instant::now());
+        self.resting.retain(|_, (until, _)| *until > instant);
+        let round = self.last_round.elapsed() > POLL / 2;
+        if round {
+            self.last_round = instant;
+        }
+        let (mut active, ready, waiting, edited) = read!(shared, |tx| Ok((
+            tx.active_runs().await?,
+            tx.queued_pipelines(Queued::Ready).await?,
+            tx.queued_pipelines(Queued::Waiting).await?,
+            tx.runs_with_open_edits(shared.clock.now()).await?,
+        )))?;
+        // The signal wakes this loop too, so it must not be sent on every pass.
+        if round && edited.iter().any(|run| self.driven.contains_key(run)) {
+            shared.new_orders.send_replace(());
+        }
         // A run of a pipeline that this configuration lacks is left to a server that has it.
         active.retain(|run| shared.checked.plans.contains_key(&run.pipeline));
-        let mut resting = std::mem::take(&mut self.resting);
         for run in &active {
-            self.consider(run, &mut resting).await?;
+            self.consider(run).await?;
         }
+        self.wake_blocked_runs().await?;
+        let moved = std::mem::take(&mut self.moved);
+        let queued: BTreeSet<_> = ready.iter().chain(&waiting).collect();
         let paused = if queued.is_empty() { Vec::new() } else { shared.paused_pipelines().await? };
-        for plan in queued.iter().filter_map(|name| shared.checked.plans.get(name)) {
+        for plan in queued.into_iter().filter_map(|name| shared.checked.plans.get(name)) {
             let most = plan.program.max_active_runs.map_or(DEFAULT_ACTIVE_RUNS, |most| most as usize);
             let is_running = |run: &&Run| run.pipeline == plan.name && run.state == RunState::Running;
             let mut room = most.saturating_sub(active.iter().filter(is_running).count());
             if paused.contains(&plan.name) {
                 room = 0;
             }
-            // Blocked runs take no room, so it looks past them.
-            let mut last = None;
-            loop {
-                let mut page = read!(shared, |tx| tx.queued_runs(&plan.name, last.as_ref(), room == 0, PAGE).await)?;
-                for run in &page {
-                    // One that has begun must get to its timeout and its cleanup, whatever else waits.
-                    if (run.began_at.is_some() || room > 0) && self.consider(run, &mut resting).await? {
-                        room = room.saturating_sub(1);
-                    }
-                }
-                if page.len() < PAGE {
-                    break;
-                }
-                last = page.pop();
+            if waiting.contains(&plan.name) {
+                let runs = self.some_waiting_runs(&plan.name, &moved, round).await?;
+                self.offer(&runs, &mut room).await?;
+            }
+            // Resting runs take no room, so it looks past them.
+            let (mut last, mut has_more) = (None, ready.contains(&plan.name));
+            while has_more {
+                let which = if room == 0 { Queued::Begun } else { Queued::Ready };
+                let mut page = read!(shared, |tx| tx.queued_runs(&plan.name, which, last.as_ref(), PAGE).await)?;
+                self.offer(&page, &mut room).await?;
+                (has_more, last) = (page.len() == PAGE, page.pop());
             }
         }
-        self.resting.extend(resting.into_iter().filter(|(_, (until, _))| *until > Instant::now()));
+        Ok(())
+    }
+
+    /// Gives a driver to the blocked runs whose timeout has come, wherever they stand in line.
+    async fn wake_blocked_runs(&mut self) -> Result<()> {
+        let now = self.shared.clock.now();
+        let is_due = |parked: &Parked| parked.run.state == RunState::Queued && parked.due.is_some_and(|due| due <= now);
+        let due = self.resting.extract_if(|_, (_, parked)| parked.as_deref().is_some_and(is_due));
+        for id in due.map(|(id, _)| id).collect::<Vec<_>>() {
+            let run = read!(self.shared, |tx| tx.run(&id).await)?.filter(|run| run.state == RunState::Queued);
+            self.offer(run.as_slice(), &mut 0).await?;
+        }
+        Ok(())
+    }
+
+    /// Keeps a pass cheap however long the line is: those behind a run that has `moved`, and on a `round` also the head
+    /// of the line and one more page in turn.
+    async fn some_waiting_runs(&mut self, pipeline: &str, moved: &[Run], round: bool) -> Result<Vec<Run>> {
+        let (shared, mut runs) = (&self.shared, Vec::new());
+        if round {
+            runs = read!(shared, |tx| tx.queued_runs(pipeline, Queued::Waiting, None, PAGE).await)?;
+        }
+        if runs.len() == PAGE {
+            let swept = self.swept.remove(pipeline).or_else(|| runs.last().cloned());
+            let page = read!(shared, |tx| tx.queued_runs(pipeline, Queued::Waiting, swept.as_ref(), PAGE).await)?;
+            self.swept.extend(page.get(PAGE - 1).map(|last| (pipeline.to_owned(), last.clone())));
+            runs.extend(page);
+        }
+        for run in moved.iter().filter(|run| run.pipeline == pipeline) {
+            runs.extend(read!(shared, |tx| tx.queued_runs(pipeline, Queued::Waiting, Some(run), 1).await)?);
+        }
+        runs.sort_by(|a, b| (a.logical_time, &a.id).cmp(&(b.logical_time, &b.id)));
+        runs.dedup();
+        Ok(runs)
+    }
+
+    async fn offer(&mut self, queued: &[Run], room: &mut usize) -> Result<()> {
+        for run in queued {
+            // One that has begun must get to its timeout and its cleanup, whatever else waits.
+            if (run.began_at.is_some() || *room > 0) && self.consider(run).await? {
+                *room = room.saturating_sub(1);
+            }
+        }
         Ok(())
     }
 
     /// Starts a driver for the run if it needs one. False if it is resting.
-    async fn consider(
-        &mut self,
-        run: &Run,
-        resting: &mut HashMap<String, (Instant, Option<Box<Parked>>)>,
-    ) -> Result<bool> {
+    async fn consider(&mut self, run: &Run) -> Result<bool> {
         if let Some(knows) = self.driven.get_mut(&run.id) {
             if std::mem::replace(knows, run.cancel_requested) != run.cancel_requested {
                 self.shared.new_orders.send_replace(());
             }
             return Ok(true);
         }
-        match resting.get(&run.id).filter(|(until, _)| *until > Instant::now()) {
+        match self.resting.get(&run.id) {
             Some((_, None)) => return Ok(false),
             Some((_, Some(parked))) if !parked.has_moved(&self.shared, run).await? => return Ok(false),
-            _ => resting.remove(&run.id),
+            _ => self.resting.remove(&run.id),
         };
-        if !read!(self.shared, |tx| is_driven(tx, &run.id).await)? {
+        if !self.shared.has_driver(&run.id).await? {
             self.driven.insert(run.id.clone(), run.cancel_requested);
             self.drivers.spawn(drive(Arc::clone(&self.shared), run.clone(), self.shift.clone()));
         }
@@ -140,12 +211,12 @@ impl Crew {
 }
 
 /// Whatever goes wrong with one run is told once, and stays with that run.
-async fn drive(shared: Arc<Shared>, run: Run, shift: watch::Receiver<Shift>) -> (String, Result<Driven>) {
+async fn drive(shared: Arc<Shared>, run: Run, shift: watch::Receiver<Shift>) -> (Run, Result<Driven>) {
     let id = &run.id;
     if run.began_at.is_none() && run.waiting_for.is_none() {
         tracing::info!("run {id} starts");
     }
-    let driven = AssertUnwindSafe(shared.drive(id, Resume::Nothing, shift)).catch_unwind().await;
+    let driven = AssertUnwindSafe(shared.drive(id, shift)).catch_unwind().await;
     let driven = driven.unwrap_or_else(|_| Err(Error::failed("its driver panicked")));
     match &driven {
         Ok(Driven::Ended) => {
@@ -161,5 +232,5 @@ async fn drive(shared: Arc<Shared>, run: Run, shift: watch::Receiver<Shift>) -> 
             }
         }
     }
-    (run.id, driven)
+    (run, driven)
 }

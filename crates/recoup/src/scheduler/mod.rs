@@ -54,9 +54,9 @@ impl Engine {
     /// If the store fails.
     pub async fn serve(&self) -> Result<Server> {
         let (shift, mut loops) = (watch::Sender::new(Shift::Serving), JoinSet::new());
-        let (fires, queued) = (Fires::register(&self.0).await?, watch::Sender::new(()));
-        loops.spawn(Crew::new(Arc::clone(&self.0), shift.subscribe()).work(queued.subscribe()));
-        loops.spawn(keep_time(Arc::clone(&self.0), fires, queued, shift.subscribe()));
+        let fires = Fires::register(&self.0).await?;
+        loops.spawn(Crew::new(Arc::clone(&self.0), shift.subscribe()).work());
+        loops.spawn(keep_time(Arc::clone(&self.0), fires, shift.subscribe()));
         self.start_dispatcher();
         Ok(Server { engine: self.clone(), shift, loops })
     }
@@ -96,16 +96,11 @@ impl Server {
 }
 
 /// Fires schedules and deadlines. It runs apart from the crew, so that no run can make it late.
-async fn keep_time(
-    shared: Arc<Shared>,
-    mut fires: Fires,
-    queued: watch::Sender<()>,
-    mut shift: watch::Receiver<Shift>,
-) {
+async fn keep_time(shared: Arc<Shared>, mut fires: Fires, mut shift: watch::Receiver<Shift>) {
     let mut orders = shared.new_orders.subscribe();
     while *shift.borrow_and_update() == Shift::Serving {
         if fires.fire(&shared).await {
-            queued.send_replace(());
+            shared.new_runs.send_replace(());
         }
         let deadline = shared.watch_deadlines().await.inspect_err(|error| tracing::warn!("deadlines: {error}"));
         tokio::select! {

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use recoup::{
-    Action, Command, Engine, Error, Failure, Map, Pipeline, Result, RetryPolicy, Role, RunState, Sql, Task, TaskState,
-    Template,
+    Action, Clock, Command, Deadline, Engine, Error, Failure, Map, Pipeline, Result, RetryPolicy, Role, RunState, Sql,
+    Task, TaskState, Template,
 };
 
 use crate::{operators::order, world::*};
@@ -16,6 +16,9 @@ testbed::on_both_stores!(crate::world::World:
     a_timeout_stops_the_work_and_cleanup_runs,
     cancel_stops_a_command_and_cleanup_runs,
     two_engines_do_the_work_once,
+    a_server_takes_up_what_its_own_engine_is_told,
+    a_server_takes_over_from_a_driver_of_its_own_engine,
+    a_deadline_at_a_time_of_day_pages_then_and_stops_nothing,
 );
 
 fn shell(script: &str) -> Task {
@@ -61,11 +64,12 @@ async fn retries_are_logged_and_only_the_last_failure_pages(world: World) -> Res
     let pipeline = Pipeline::new()
         .task("heals", shell("[ $RECOUP_ATTEMPT = 3 ]").retry(retry.clone()))
         .task("fatal", shell("echo no such file >&2; exit 2").retry(retry.clone().except([Failure::Exit(2)])))
-        .task("never", Task::function(async |_| Err(Error::failed("no"))).retry(retry))
+        .task("never", Task::function(async |_| Err(Error::failed("no"))).retry(retry.clone()))
+        .task("final", Task::function(async |_| Err(Error::permanent("no"))).retry(retry))
         .task("panics", Task { allow_failure: true, ..Task::function(async |_| panic!("scripted")) });
     let report = run(&world.project(pipeline)).await?;
     assert_failed(&report, "`fatal`: exit code 2: no such file");
-    assert_eq!(["heals", "fatal", "never", "panics"].map(|task| report.tasks[task].attempts), [3, 1, 3, 1]);
+    assert_eq!(["heals", "fatal", "never", "final", "panics"].map(|task| report.tasks[task].attempts), [3, 1, 3, 1, 1]);
     let log = world.field("log.jsonl", "summary");
     assert_eq!((world.pages(), log.len()), (vec!["open".into()], 1));
     assert!(log[0].starts_with("`job` has retried 4 failed attempts of 2 tasks"), "{log:?}");
@@ -142,5 +146,70 @@ async fn two_engines_do_the_work_once(world: World) -> Result<()> {
     assert_succeeded(&one?);
     assert_succeeded(&two?);
     assert_eq!((world.read("trace"), world.sql("select * from t").await), ("b\n".into(), vec!["1".into()]));
+    Ok(())
+}
+
+async fn a_server_takes_up_what_its_own_engine_is_told(world: World) -> Result<()> {
+    let pipeline = Pipeline::new()
+        .task("fetch", shell("test -e mended"))
+        .task("load", shell("echo load >> trace; sleep 600").after(["fetch"]))
+        .task("aside", shell("echo aside >> asides"));
+    with_engine(&world.project(pipeline), async |engine| {
+        let (server, run) = (engine.serve().await?, engine.start(&day(1)).await?.run);
+        let ends = async |state| eventually(async || engine.report(&run).await.unwrap().state == state).await;
+        ends(RunState::Failed).await;
+        world.write("mended", "");
+        engine.start(&day(1)).await?;
+        eventually(async || world.read("trace") == "load\n").await;
+        engine.clear(&run, "aside", None, &order()).await?;
+        eventually(async || world.read("asides") == "aside\naside\n").await;
+        engine.cancel(&run, Some(engine.report(&run).await?.version), &order()).await?;
+        ends(RunState::Cancelled).await;
+        engine.mark(&run, "load", TaskState::Skipped, None, &order()).await?;
+        engine.restart(&run).await?;
+        ends(RunState::Success).await;
+        server.stop(Duration::ZERO).await;
+        Ok(())
+    })
+    .await
+}
+
+async fn a_server_takes_over_from_a_driver_of_its_own_engine(world: World) -> Result<()> {
+    let pipeline = Pipeline::new()
+        .task("work", shell("echo work > trace; sleep 600"))
+        .task("down", teardown("echo down >> trace", &["work"]));
+    with_engine(&world.project(pipeline), async |engine| {
+        let request = day(1);
+        // The driver goes without giving up its lease, as it does when the store is long out of reach.
+        tokio::select! {
+            report = engine.run(&request) => panic!("{report:?}"),
+            () = eventually(async || world.read("trace") == "work\n") => {}
+        }
+        let server = engine.serve().await?;
+        eventually(async || world.read("trace") == "work\ndown\n").await;
+        server.stop(Duration::ZERO).await;
+        Ok(())
+    })
+    .await
+}
+
+async fn a_deadline_at_a_time_of_day_pages_then_and_stops_nothing(world: World) -> Result<()> {
+    let mut pipeline =
+        Pipeline::new().task("slow", shell("touch trace; until test -e pages.jsonl; do sleep 0.02; done"));
+    pipeline.timezone = recoup::time_zone("Asia/Seoul")?;
+    pipeline.deadline = Some(Deadline::TimeOfDay("06:00".parse().unwrap()));
+    let (mut project, clock) =
+        (world.project(pipeline), Clock::starting_at("2026-03-01T05:59:59+09:00".parse().unwrap()));
+    project.clock = Some(clock.clone());
+    let strike = async |engine: &Engine| {
+        eventually(async || world.folder.path().join("trace").exists()).await;
+        assert!(engine.incidents(&recoup::IncidentFilter::default()).await?.is_empty());
+        clock.advance(Duration::from_secs(1));
+        Ok(())
+    };
+    let (report, struck) = tokio::join!(run(&project), with_engine(&project, strike));
+    assert_succeeded(&struck.and(report)?);
+    assert_eq!(world.pages(), ["open", "resolve"]);
+    assert!(world.read("pages.jsonl").contains("missed its deadline of 2026-02-28T21:00:00Z"));
     Ok(())
 }
