@@ -2,7 +2,7 @@
 
 use recoup::{BreakerRules, Destination, Window};
 
-use crate::{Result, http::http, kafka::kafka, retry::Policies, yaml::Node};
+use crate::{Result, alerts, http::http, kafka::kafka, retry::Policies, yaml::Node};
 
 pub(crate) fn destination(node: &Node, policies: &Policies) -> Result<Destination> {
     node.fields(|fields| {
@@ -15,8 +15,11 @@ pub(crate) fn destination(node: &Node, policies: &Policies) -> Result<Destinatio
         it.idempotent = fields.get("idempotent", Node::duration)?;
         fields.set("closed", &mut it.limits.closed, |list| list.list(window))?;
         fields.set("breaker", &mut it.limits.breaker, breaker)?;
-        it.target = match fields.one_of(&["http", "kafka", "file"])? {
+        it.target = match fields.one_of(&["http", "kafka", "slack", "pagerduty", "email", "file"])? {
             "kafka" => recoup::Target::Kafka(Box::new(fields.need("kafka", kafka)?)),
+            "slack" => recoup::Target::Slack(fields.need("slack", alerts::slack)?),
+            "pagerduty" => recoup::Target::PagerDuty(fields.need("pagerduty", alerts::pagerduty)?),
+            "email" => recoup::Target::Email(Box::new(fields.need("email", alerts::email)?)),
             "http" => recoup::Target::Http(Box::new(fields.need("http", http)?)),
             _ => recoup::Target::File(fields.need("file", path)?.into()),
         };

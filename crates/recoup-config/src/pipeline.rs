@@ -3,8 +3,7 @@
 use recoup::{Deadline, Error, Pipeline, Schedule, unknown_name};
 
 use crate::{
-    Result,
-    project::alerts,
+    Result, alerts,
     task::{Shared, task, timeout},
     yaml::Node,
 };
@@ -22,7 +21,7 @@ pub(crate) fn pipeline(node: &Node, shared: &Shared) -> Result<Pipeline> {
         pipeline.deadline = fields.get("deadline", deadline)?;
         pipeline.retry_budget = fields.get("retry_budget", Node::count)?;
         pipeline.max_active_runs = fields.get("max_active_runs", Node::count)?;
-        pipeline.alerts = fields.get("alerts", alerts)?;
+        pipeline.alerts = fields.get("alerts", |node| node.fields(alerts::routes))?;
         fields.set("defaults", &mut pipeline.defaults, |node| node.fields(|fields| shared.settings(fields)))?;
         pipeline.tasks = fields.need("tasks", |all| all.named(|node| task(node, shared)))?;
         Ok(pipeline)

@@ -1,9 +1,9 @@
 //! The top level.
 
-use recoup::{Alerts, Defaults, Project};
+use recoup::{Defaults, Project};
 
 use crate::{
-    Result,
+    Result, alerts,
     console::console,
     destination::destination,
     pipeline::pipeline,
@@ -60,18 +60,9 @@ fn rest(top: &mut Fields<'_>, project: &mut Project) -> Result<()> {
         node.fields(|outbox| outbox.set("routes", &mut project.routes, |all| all.named(Node::text)))
     })?;
     top.set("shutdown_grace", &mut project.shutdown_grace, Node::duration)?;
-    top.set("alerts", &mut project.alerts, alerts)?;
+    top.get("alerts", |node| alerts::of_project(node, project))?;
     top.set("sensitive", &mut project.sensitive, Node::names)?;
     top.set("pipelines", &mut project.pipelines, |all| all.named(|node| pipeline(node, &shared)))?;
     top.allow(&["include"]);
     Ok(())
-}
-
-pub(crate) fn alerts(node: &Node) -> Result<Alerts> {
-    node.fields(|fields| {
-        let mut alerts = Alerts::default();
-        fields.set("page", &mut alerts.page, Node::names)?;
-        fields.set("log", &mut alerts.log, Node::names)?;
-        Ok(alerts)
-    })
 }

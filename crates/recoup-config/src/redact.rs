@@ -1,8 +1,8 @@
 //! Keeps secrets out of errors. It works on text, since a file with a syntax error has no tree.
 
 const HIDDEN: &str = "***";
-const SECRET_WORDS: &str = "apikey auth authorization bearer cookie credential credentials headers pass passphrase \
-                            passwd password pwd secret sig signature token";
+const SECRET_WORDS: &str = "apikey auth authorization bearer cookie credential credentials headers pagerduty pass \
+                            passphrase passwd password pwd secret sig signature slack token";
 /// A value this long is hidden wherever it stands. A shorter one, such as `0s`, may be a word of the message itself.
 const DISTINCTIVE: usize = 6;
 

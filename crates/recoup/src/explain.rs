@@ -99,7 +99,7 @@ impl Project {
         for (planned, job) in plan.tasks.iter().zip(&plan.program.jobs) {
             let sends_to = planned.definition.batch().and_then(|batch| batch.send.as_ref()).map(|send| send.to.clone());
             if let Some(name) = &sends_to {
-                destinations.insert(name.clone(), self.policy(checked.outlet(name)?));
+                destinations.insert(name.clone(), self.policy(&checked, checked.outlet(name)?));
             }
             let (after, timeout) = (planned.definition.after.clone(), planned.timeout.map(format));
             let (max_retries, retries) = (job.retry.max(), timetable(&job.retry));
@@ -129,17 +129,18 @@ impl Project {
     /// # Errors
     /// If the project has a mistake.
     pub fn explain_destinations(&self) -> Result<IndexMap<String, DestinationPolicy>> {
-        Ok(Checked::new(self)?.outlets.iter().map(|(name, outlet)| (name.clone(), self.policy(outlet))).collect())
+        let checked = Checked::new(self)?;
+        Ok(checked.outlets.iter().map(|(name, outlet)| (name.clone(), self.policy(&checked, outlet))).collect())
     }
 
-    fn policy(&self, outlet: &Outlet) -> DestinationPolicy {
+    fn policy(&self, checked: &Checked, outlet: &Outlet) -> DestinationPolicy {
         let (name, rules) = (&outlet.name, &outlet.rules);
         let mut sends = self
             .pipelines
             .values()
             .flat_map(|pipeline| pipeline.tasks.values())
             .filter_map(|task| task.batch()?.send.as_ref());
-        let takes_events = self.routes.values().chain(&self.alerts.page).chain(&self.alerts.log).any(|to| to == name);
+        let takes_events = checked.alerted.contains(name) || self.routes.values().any(|to| to == name);
         let repeats = "an event or alert is sent again, with the same id";
         let what = match (sends.any(|send| send.to == *name), takes_events) {
             (false, true) => repeats.to_owned(),

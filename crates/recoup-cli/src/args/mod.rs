@@ -1,6 +1,7 @@
 //! The commands and their arguments. The comments here are the text of `--help`.
 
 pub(crate) mod events;
+pub(crate) mod incidents;
 pub(crate) mod items;
 mod list;
 pub(crate) mod schedules;
@@ -188,16 +189,16 @@ Examples:
     /// List events, and retry, discard or replay them
     #[command(after_help = events::EXAMPLES)]
     Events(Box<events::Events>),
-    /// List what needs a person
-    #[command(after_help = "Examples:\n  recoup incidents --all\n  recoup incidents close 4 --why 'submitted again'")]
-    Incidents {
-        /// Closed incidents too
-        #[arg(long)]
-        all: bool,
+    /// List what needs a person, and acknowledge it
+    #[command(after_help = incidents::EXAMPLES)]
+    Incidents(incidents::Incidents),
+    /// List the alerts that are not delivered, or send a test page
+    #[command(after_help = "Examples:\n  recoup alerts\n  recoup alerts test oncall")]
+    Alerts {
         #[command(flatten)]
-        newest: Newest,
+        most: Newest,
         #[command(subcommand)]
-        command: Option<Incidents>,
+        command: Option<incidents::Alerts>,
     },
     /// List operators' commands and reasons, newest first
     #[command(after_help = "Example:\n  recoup audit --limit 1000 --json")]
@@ -271,17 +272,6 @@ pub(crate) struct Skips {
     /// Print CSV that is safe to open in a spreadsheet
     #[arg(long)]
     pub csv: bool,
-}
-
-#[derive(Subcommand)]
-pub(crate) enum Incidents {
-    /// Close an incident, so that its next occurrence pages again
-    Close {
-        /// The incident's number
-        id: i64,
-        #[command(flatten)]
-        reason: Reason,
-    },
 }
 
 #[derive(Args)]

@@ -1,6 +1,6 @@
-//! The listings of runs, skips, incidents and the audit trail.
+//! The listings of runs, skips and the audit trail.
 
-use recoup::{AuditEntry, Incident, IncidentFilter, RunFilter, RunSummary, Skip, SkipFilter, batch::SkipClass, sheet};
+use recoup::{AuditEntry, RunFilter, RunSummary, Skip, SkipFilter, batch::SkipClass, sheet};
 
 use crate::{
     args,
@@ -52,21 +52,6 @@ pub(super) async fn skips(session: &mut Session, args: args::Skips) -> Result {
     Ok(Exit::Success)
 }
 
-pub(super) async fn incidents(session: &mut Session, all: bool, limit: usize) -> Result {
-    let mut incidents = match session.read_if_any().await? {
-        Some(engine) => {
-            let filter = if all { IncidentFilter::default() } else { IncidentFilter::unresolved() };
-            engine.incidents(&IncidentFilter { limit: Some(limit + 1), ..filter }).await?
-        }
-        None => Vec::new(),
-    };
-    if !session.out.is_json() {
-        incidents.iter_mut().for_each(|incident| incident.summary = session.with_config(&incident.summary));
-    }
-    Listing::newest(&mut session.out, &incidents, limit);
-    Ok(Exit::Success)
-}
-
 pub(super) async fn audit(session: &mut Session, limit: usize) -> Result {
     let entries = match session.read_if_any().await? {
         Some(engine) => engine.audit_trail(limit + 1).await?,
@@ -108,17 +93,6 @@ impl Listed for Skip {
             Cell::from(&self.cause),
             Cell::from(&self.raw).shortened(),
         ]
-    }
-}
-
-impl Listed for Incident {
-    const PLURAL: &str = "incidents";
-    const HEADING: &[&str] = &["id", "state", "about", "opened", "times", "summary"];
-
-    fn cells(&self) -> Vec<Cell> {
-        let state = if self.resolved_at.is_some() { "closed".into() } else { Cell::from("open").toned(Tone::Bad) };
-        let (id, times) = (Cell::from(self.id.to_string()).right(), Cell::number(Some(self.occurrences)));
-        vec![id, state, Cell::from(&self.cause), words::time(self.opened_at).into(), times, Cell::from(&self.summary)]
     }
 }
 

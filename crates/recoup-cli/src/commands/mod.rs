@@ -2,6 +2,7 @@
 
 mod demo;
 mod events;
+mod incidents;
 mod init;
 mod items;
 mod lists;
@@ -13,7 +14,7 @@ mod schedules;
 mod serve;
 
 use crate::{
-    args::{Command, Incidents, Resume, schedules::Pause},
+    args::{Command, Resume, schedules::Pause},
     exit::Result,
     session::Session,
 };
@@ -59,12 +60,8 @@ pub(crate) async fn dispatch(command: Command, session: &mut Session) -> Result 
         Command::Skips(args) => lists::skips(session, args).await,
         Command::Items(args) => items::dispatch(session, *args).await,
         Command::Events(args) => events::dispatch(session, *args).await,
-        Command::Incidents { all, newest, command: None } => {
-            lists::incidents(session, all, newest.limit as usize).await
-        }
-        Command::Incidents { command: Some(Incidents::Close { id, reason }), .. } => {
-            orders::close_incident(session, id, &reason.why).await
-        }
+        Command::Incidents(args) => incidents::dispatch(session, args).await,
+        Command::Alerts { most, command } => incidents::alerts(session, command, most.limit as usize).await,
         Command::Audit(newest) => lists::audit(session, newest.limit as usize).await,
     }
 }

@@ -1,4 +1,4 @@
-//! Operators' commands on destinations, tasks, events and incidents.
+//! Operators' commands on destinations and tasks.
 
 use recoup::{Engine, RunState, TaskState};
 use serde_json::json;
@@ -63,14 +63,6 @@ fn suggest_going_on(session: &mut Session, run: &str, before: RunState) -> Resul
     } else {
         session.suggest("Unless a process is at work on the run, to go on with it:", &format!("resume {run}"));
     }
-    Ok(Exit::Success)
-}
-
-pub(super) async fn close_incident(session: &mut Session, id: i64, why: &str) -> Result {
-    let order = order(why)?;
-    session.open(session.project()?).await?.close_incident(id, None, &order).await?;
-    session.out.either(&json!({ "closed": id }), &format!("Incident {id} is closed."));
-    suggest_relay(session);
     Ok(Exit::Success)
 }
 

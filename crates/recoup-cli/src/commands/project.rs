@@ -32,10 +32,10 @@ pub(super) fn check(session: &mut Session) -> Result {
 }
 
 fn warnings(project: &Project) -> Vec<&'static str> {
-    let mut tasks = project.pipelines.values().flat_map(|pipeline| pipeline.tasks.values());
-    let sends = tasks.any(|task| task.batch().is_some_and(|batch| batch.send.is_some()));
+    let mut senders = project.pipelines.values().filter(|pipeline| pipeline.sends_to().next().is_some());
+    let is_unheard = senders.any(|pipeline| pipeline.alerts.as_ref().unwrap_or(&project.alerts).page.is_empty());
     let unheard = "`alerts.page` is empty, so nobody is told when an item needs a person; name a destination there";
-    Vec::from_iter((sends && project.alerts.page.is_empty()).then_some(unheard))
+    Vec::from_iter(is_unheard.then_some(unheard))
 }
 
 pub(super) async fn migrate(session: &mut Session) -> Result {

@@ -4,6 +4,7 @@ mod crashes;
 mod events;
 mod examples;
 mod failures;
+mod incidents;
 mod items;
 #[cfg(feature = "kafka")]
 mod kafka;
@@ -12,7 +13,9 @@ mod kafka_front;
 mod listings;
 mod orders;
 mod outbox;
+mod paging;
 mod pipelines;
+mod receivers;
 mod runs;
 mod serve;
 mod starters;

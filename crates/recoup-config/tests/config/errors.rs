@@ -216,3 +216,31 @@ fn in_a_batch() {
         ],
     );
 }
+
+#[test]
+fn in_alerts_and_their_destinations() {
+    let mail = "host: a.example, from: a@example.com, to: b@example.com";
+    let sends = "batch:\n  read: { sql: select 1 as a, key: a }\n  send: { key: k, body: 1, to: chat } #!";
+    check_errors(
+        |lines| {
+            format!("destinations:\n  chat: {{ slack: 'https://a.example/a' }}\n  pager: {{ pagerduty: k1 }}\n{lines}")
+        },
+        &[
+            (&task(sends), "`chat` is Slack, which takes alerts alone and no items"),
+            (&task("noop: true\non_failure: { notify: pager } #!"), "an incident that nothing resolves"),
+            ("outbox: { routes: { a: pager } } #!", "takes alerts alone and no events"),
+            ("alerts: { log: [chat, pager] } #!", "`pager` is PagerDuty"),
+            ("alerts: { remind_every: 0s, stalled_after: never } #!", "remind_every: must be 1s or more"),
+            ("  a: { slack: 'http://a.example/a' } #!", "must start with `https://`"),
+            ("  a: { slack: { url: 'https://a.example/a', mention: '@kim' } } #!", "notifies nobody by the name"),
+            ("  a: { pagerduty: { routing_key: 'a b' } } #!", "an Events API v2 integration"),
+            (&format!("  a: {{ email: {{ {mail}, username: a }} }} #!"), "go together"),
+            (&format!("  a: {{ email: {{ {mail}, username: a, password: b1b2, tls: none }} }} #!"), "in the clear"),
+            (
+                "  a: { email: { host: 'a.example:25', from: a@example.com, to: b@example.com } } #!",
+                "no scheme or port",
+            ),
+            ("  a: { email: { host: a.example, from: a@example.com, to: ops } } #!", "is no address"),
+        ],
+    );
+}

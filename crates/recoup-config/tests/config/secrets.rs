@@ -94,3 +94,17 @@ fn the_store_loads_without_the_secrets_of_destinations() {
     let error = recoup_config::load_store_only(&folder.path().join("slip.yaml")).err().unwrap();
     assert_eq!(error.message(), "unknown key `stor`; did you mean `store`?");
 }
+
+#[test]
+fn an_error_shows_no_webhook_or_routing_key() {
+    for lines in [
+        "slack: http://a.example/T0/hunter2",
+        "slack:\n      url: http://a.example/T0/hunter2",
+        "slack: { url: 'https://a.example/T0/hunter2', mention: kim }",
+        "pagerduty: hunter2 x",
+        "pagerduty: { routing_key: hunter2, severity: dire }",
+    ] {
+        let error = load(&format!("destinations:\n  a:\n    {lines}"), &[]).map(drop).unwrap_err().to_string();
+        assert!(!error.contains("hunter2"), "{error}");
+    }
+}

@@ -52,7 +52,7 @@ impl SendItems {
                 Err(Error::usage(format!("`{}` is Kafka, which takes no items; use `emit`", self.to)))
             }
             Some(Target::Http(http)) => http.check_for_items().map_err(|error| error.context(format!("`{}`", self.to))),
-            Some(_) => Ok(()),
+            Some(_) => destinations[&self.to].takes(&self.to, "items"),
         }
         .under("to")?;
         names.template(&self.key).under("key")?;

@@ -57,18 +57,26 @@ impl Checked {
         for (name, destination) in &project.destinations {
             let opened = check_name(name).and_then(|()| destination.open(project));
             let (handler, rules) = opened.under(name).under("destinations")?;
-            let (timeout, limits) = (destination.timeout, destination.limits.clone());
+            let (timeout, limits) = (destination.timeout, destination.limits());
             outlets.insert(name.clone(), Arc::new(Outlet { name: name.clone(), handler, timeout, rules, limits }));
         }
         let destination = |name: &String| one_of("destination", name, project.destinations.keys());
         for (pattern, name) in &project.routes {
-            destination(name).under(pattern).under("routes").under("outbox")?;
+            destination(name)
+                .and_then(|()| project.destinations[name].takes(name, "events"))
+                .under(pattern)
+                .under("routes")
+                .under("outbox")?;
         }
-        let mut alerted = BTreeSet::new();
+        project.paging.check().under("alerts")?;
+        // One that has left every route must still hear the end of what it was paged for.
+        let for_people = project.destinations.iter().filter(|(_, destination)| destination.for_people().is_some());
+        let mut alerted: BTreeSet<_> = for_people.map(|(name, _)| name.clone()).collect();
+        let reader = |name: &String| destination(name).and_then(|()| project.destinations[name].takes_notices(name));
         let mut add_receivers = |alerts: &Alerts| {
             alerted.extend(alerts.page.iter().chain(&alerts.log).cloned());
             let page = alerts.page.iter().try_for_each(destination).under("page");
-            page.and_then(|()| alerts.log.iter().try_for_each(destination).under("log")).under("alerts")
+            page.and_then(|()| alerts.log.iter().try_for_each(reader).under("log")).under("alerts")
         };
         add_receivers(&project.alerts)?;
         let mut plans = IndexMap::new();

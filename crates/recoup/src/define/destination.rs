@@ -7,7 +7,7 @@ use recoup_core::{delivery::Rules, gate::Limits};
 use super::{Project, Under};
 use crate::{
     Error, Result, RetryPolicy,
-    handler::{Handler, Http, JsonLinesFile, Kafka},
+    handler::{Email, Handler, Http, JsonLinesFile, Kafka, PagerDuty, Slack},
 };
 
 /// How long after its intent is recorded a request may still start.
@@ -36,6 +36,12 @@ pub enum Target {
     Http(Box<Http>),
     /// A Kafka cluster, for events and alerts.
     Kafka(Box<Kafka>),
+    /// A Slack channel, for alerts.
+    Slack(Slack),
+    /// A PagerDuty service, for pages.
+    PagerDuty(PagerDuty),
+    /// Mail, for alerts.
+    Email(Box<Email>),
     /// A JSON Lines file.
     File(PathBuf),
     /// Rust code.
@@ -57,6 +63,21 @@ impl Destination {
     /// A Kafka cluster.
     pub fn kafka(kafka: Kafka) -> Self {
         Self::new(Target::Kafka(Box::new(kafka)))
+    }
+
+    /// A Slack channel. Unless it is given a rate, it is sent one message a second.
+    pub fn slack(slack: Slack) -> Self {
+        Self::new(Target::Slack(slack))
+    }
+
+    /// A PagerDuty service. Unless it is given a rate, it is sent 120 events a minute.
+    pub fn pagerduty(pagerduty: PagerDuty) -> Self {
+        Self::new(Target::PagerDuty(pagerduty))
+    }
+
+    /// Mail.
+    pub fn email(email: Email) -> Self {
+        Self::new(Target::Email(Box::new(email)))
     }
 
     /// A JSON Lines file.
@@ -92,7 +113,39 @@ impl Destination {
 
     /// Whether it goes on paging by itself until it hears of an acknowledgement.
     pub(crate) fn escalates(&self) -> bool {
-        false
+        matches!(self.target, Target::PagerDuty(_))
+    }
+
+    /// The service's name, if it is one that people read.
+    pub(crate) fn for_people(&self) -> Option<&'static str> {
+        match self.target {
+            Target::Slack(_) => Some("Slack"),
+            Target::PagerDuty(_) => Some("PagerDuty"),
+            Target::Email(_) => Some("mail"),
+            _ => None,
+        }
+    }
+
+    /// Checks that it can be sent `what`: items or events.
+    pub(crate) fn takes(&self, name: &str, what: &str) -> Result<()> {
+        let refusal = |service| format!("`{name}` is {service}, which takes alerts alone and no {what}");
+        self.for_people().map_or(Ok(()), |service| Err(Error::usage(refusal(service))))
+    }
+
+    /// Checks that it can be told what needs nobody.
+    pub(crate) fn takes_notices(&self, name: &str) -> Result<()> {
+        let refusal = "which would open an incident that nothing resolves; name it under `alerts.page` alone";
+        if self.escalates() { Err(Error::usage(format!("`{name}` is PagerDuty, {refusal}"))) } else { Ok(()) }
+    }
+
+    /// Its limits, with the service's own rate if it is given none.
+    pub(crate) fn limits(&self) -> Limits {
+        let documented = match self.target {
+            Target::Slack(_) => "1/s".parse().ok(),
+            Target::PagerDuty(_) => "120/m".parse().ok(),
+            _ => None,
+        };
+        Limits { rate: self.limits.rate.or(documented), ..self.limits.clone() }
     }
 
     /// Checks the settings, and gives the handler with the rules for items.
@@ -113,6 +166,12 @@ impl Destination {
             Target::Kafka(kafka) => Arc::new(kafka.open(&project.base, self.timeout).under("kafka")?),
             #[cfg(not(feature = "kafka"))]
             Target::Kafka(_) => return Err(Error::usage("this build lacks the cargo feature `kafka`").under("kafka")),
+            Target::Slack(slack) => Arc::new(slack.open(self.timeout).under("slack")?),
+            Target::PagerDuty(pagerduty) => Arc::new(pagerduty.open(self.timeout).under("pagerduty")?),
+            #[cfg(feature = "email")]
+            Target::Email(email) => Arc::new(email.open(&project.base, self.timeout).under("email")?),
+            #[cfg(not(feature = "email"))]
+            Target::Email(_) => return Err(Error::usage("this build lacks the cargo feature `email`").under("email")),
             Target::File(path) => Arc::new(JsonLinesFile::new(project.base.join(path))),
             Target::Handler(handler) => Arc::clone(handler),
         };

@@ -25,7 +25,7 @@ pub struct Pipeline {
     pub retry_budget: Option<u32>,
     /// How many runs may be `running` at once.
     pub max_active_runs: Option<u32>,
-    /// Who hears of its runs, in place of the project's receivers.
+    /// Who hears of its runs and critical items, in place of the project's receivers.
     pub alerts: Option<Alerts>,
     /// Settings for tasks that have none.
     pub defaults: Defaults,
@@ -84,6 +84,11 @@ impl Pipeline {
             defaults: Defaults::default(),
             tasks: IndexMap::new(),
         }
+    }
+
+    /// The destination of each task that sends items.
+    pub fn sends_to(&self) -> impl Iterator<Item = &str> {
+        self.tasks.values().filter_map(|task| Some(&*task.batch()?.send.as_ref()?.to))
     }
 
     /// Adds a param with its default.

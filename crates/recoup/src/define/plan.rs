@@ -190,6 +190,7 @@ fn check_action(action: &Action, names: &Names<'_>) -> Result<Option<Caller>> {
         Action::Http(request) => return Caller::open(request, of_attempt).map(Some).under("http"),
         Action::Notify(notice) => {
             one_of("destination", &notice.to, names.project().destinations.keys()).under("notify")?;
+            names.project().destinations[&notice.to].takes_notices(&notice.to).under("notify")?;
             notice.message.iter().try_for_each(|message| of_attempt.template(message)).under("message")?;
         }
     }

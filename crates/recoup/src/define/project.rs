@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use recoup_core::retry::DEFAULT_MAX_DELAY;
 
 use super::{Checked, Console, Defaults, Destination, Pipeline, Secret};
-use crate::{Clock, Result};
+use crate::{Clock, Error, Result};
 
 /// A store, and the destinations and pipelines that use it.
 #[derive(Clone)]
@@ -74,6 +74,18 @@ impl Default for Paging {
         let minutes = |count: u64| Duration::from_secs(60 * count);
         // A stall takes longer than a breaker's `page_after`, so that an outage is paged as one.
         Self { remind_every: Some(minutes(4 * 60)), digest_every: minutes(5), stalled_after: Some(minutes(15)) }
+    }
+}
+
+impl Paging {
+    pub(super) fn check(&self) -> Result<()> {
+        let Self { remind_every, digest_every, stalled_after } = *self;
+        let all =
+            [("remind_every", remind_every), ("digest_every", Some(digest_every)), ("stalled_after", stalled_after)];
+        match all.iter().find(|(_, wait)| wait.is_some_and(|wait| wait < Duration::from_secs(1))) {
+            Some((key, _)) => Err(Error::usage("must be 1s or more").under(key)),
+            None => Ok(()),
+        }
     }
 }
 

@@ -3,11 +3,13 @@
 mod file;
 mod http;
 mod kafka;
+mod people;
 
 use async_trait::async_trait;
 pub(crate) use file::JsonLinesFile;
 pub use http::*;
 pub use kafka::{Compression, Kafka, Sasl, SaslMechanism};
+pub use people::{Email, MailSecurity, PagerDuty, Severity, Slack};
 pub use recoup_core::delivery::{Finding, Outcome};
 pub use recoup_store::{Event, Queue};
 

@@ -73,10 +73,18 @@ impl Shared {
         own.unwrap_or(&self.project.alerts)
     }
 
-    /// A destination that takes no alerts is not paged about that.
     fn page_route(&self, about: &recoup_core::incident::About<impl AsRef<str>>) -> BTreeSet<String> {
-        let deaf = about.destination().filter(|_| about.queue() == Some("alerts"));
-        self.receivers(about.pipeline()).page.iter().filter(|name| Some(name.as_str()) != deaf).cloned().collect()
+        let mut route: BTreeSet<_> = self.receivers(about.pipeline()).page.iter().cloned().collect();
+        match (about.kind(), about.queue(), about.destination()) {
+            // One that takes no alerts is not paged about that.
+            (_, Some("alerts"), Some(name)) => drop(route.remove(name)),
+            ("outage", Some("items"), Some(name)) => {
+                let senders = self.project.pipelines.values().filter(|it| it.sends_to().any(|to| to == name));
+                route.extend(senders.filter_map(|it| it.alerts.as_ref()).flat_map(|own| own.page.iter().cloned()));
+            }
+            _ => {}
+        }
+        route
     }
 
     async fn page(&self, tx: &mut Tx, notice: Notice, incident: Incident, receivers: &BTreeSet<String>) -> Result<()> {

@@ -16,6 +16,7 @@ mod webhook;
 
 use std::fmt;
 
+pub(crate) use address::is_loopback;
 pub use auth::{Auth, ClientAuth, OAuth2};
 pub(crate) use client::task::Caller;
 pub use client::task::Request;
