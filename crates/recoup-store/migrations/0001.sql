@@ -200,7 +200,10 @@ create table recoup_open_item (
     cause text,
     progress text,
     last_error text,
-    response text
+    response text,
+    -- Copied when it becomes critical, so that an incident is summed up from this table alone.
+    amount text,
+    release_id bigint
 );
 create index recoup_open_item_due on recoup_open_item (destination, due_at, id);
 

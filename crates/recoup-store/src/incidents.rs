@@ -147,30 +147,31 @@ impl Tx {
 
     /// The open items that an incident concerns, newest group first.
     pub async fn item_groups(&mut self, concerned: Concerned<'_>) -> Result<Vec<ItemGroup>> {
-        let (lookup, of_destination) = (self.dialect().lookup, "select id, cause from recoup_open_item where");
-        let (name, open) = match concerned {
+        let lookup = self.dialect().lookup;
+        let with_amounts = |open: &str| {
+            let items = lookup("recoup_item", "i", "i.id = o.id");
+            format!("(select o.id, o.cause, i.amount, i.release_id from ({open}) o {items}) chosen")
+        };
+        let (name, items) = match concerned {
             Concerned::Critical(to) => {
-                (to, format!("{of_destination} destination = $1 and due_at is null and state = 'critical'"))
+                (to, "recoup_open_item where destination = $1 and due_at is null and state = 'critical'".to_owned())
             }
-            Concerned::UnderWay(to) => (to, format!("{of_destination} destination = $1 and state <> 'critical'")),
+            Concerned::UnderWay(to) => (
+                to,
+                with_amounts("select id, cause from recoup_open_item where destination = $1 and state <> 'critical'"),
+            ),
             Concerned::OfAlarms(cause) => {
                 let ranges = lookup("recoup_item_range", "r", "r.run_id = a.run_id");
-                let items = lookup("recoup_open_item", "t", "t.id between r.first_id and r.last_id");
-                (
-                    cause,
-                    format!(
-                        "select distinct t.id, t.cause from recoup_run_alarm a {ranges} {items} where a.cause = $1"
-                    ),
-                )
+                let open = lookup("recoup_open_item", "t", "t.id between r.first_id and r.last_id");
+                let from = format!("recoup_run_alarm a {ranges} {open} where a.cause = $1");
+                (cause, with_amounts(&format!("select distinct t.id, t.cause from {from}")))
             }
         };
         // Amounts come as one text and are summed here, because SQLite would sum them as floats.
         let sql = format!(
             "select (select run_id from recoup_release where id = g.release_id), cause, total, amounts, newest from (
-                select i.release_id, o.cause, count(*) as total, string_agg(i.amount, ' ') as amounts,
-                    max(o.id) as newest
-                from ({open}) o {} group by 1, 2) g order by newest desc",
-            lookup("recoup_item", "i", "i.id = o.id")
+                select release_id, cause, count(*) as total, string_agg(amount, ' ') as amounts, max(id) as newest
+                from {items} group by 1, 2) g order by newest desc"
         );
         self.query(&sql, &args![name]).await?.iter().map(read_group).collect()
     }

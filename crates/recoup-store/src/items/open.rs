@@ -120,6 +120,11 @@ impl Tx {
         let saved = self.with_each(&[update, (rows, delete), insert_attempts(attempts), (events, &emit)]).await?;
         let saved: HashSet<i64> = saved.iter().map(|row| row.int(0)).collect::<Result<_>>()?;
 
+        let critical = open.iter().filter(|item| item.delivery.state == State::Critical && saved.contains(&item.id));
+        let rows = critical.map(|item| args![item.id, item.amount.map(|amount| amount.to_string()), item.release]);
+        let copy = "update recoup_open_item set amount = v.amount, release_id = v.release_id from v where id = v.item";
+        self.with_rows(&Rows::new("item, amount, release_id", rows), copy).await?;
+
         let undelivered =
             closed.iter().filter(|item| item.delivery.state != State::Delivered && saved.contains(&item.id));
         let rows = Rows::new("item, state", undelivered.map(|item| args![item.id, item.delivery.state.as_str()]));
