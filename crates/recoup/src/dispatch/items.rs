@@ -113,8 +113,11 @@ impl Work for Items {
         &shared.new_items
     }
 
+    /// A receiver of alerts that no task sends to is unlikely ever to get an item, and must cost an idle server little.
     fn poll(&self) -> Duration {
-        Duration::from_millis(100)
+        let (shared, name) = (&self.shared, &self.outlet.name);
+        let gets_items = || shared.project.pipelines.values().any(|it| it.sends_to().any(|to| to == name));
+        Duration::from_millis(if shared.checked.alerted.contains(name) && !gets_items() { 2000 } else { 100 })
     }
 
     fn name(&self) -> String {

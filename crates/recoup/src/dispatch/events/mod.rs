@@ -150,9 +150,9 @@ impl Work for Events {
         &shared.new_events
     }
 
-    /// This process announces its own alerts, so only an operator's command in another one waits for the poll.
+    /// This process announces its own alerts, so only those of other processes wait for the poll.
     fn poll(&self) -> Duration {
-        Duration::from_millis(if self.queue == Queue::Outbox { 50 } else { 500 })
+        Duration::from_millis(if self.queue == Queue::Outbox { 50 } else { 1000 })
     }
 
     fn name(&self) -> String {
