@@ -31,7 +31,7 @@ impl Tx {
         let count = |rest| format!("(select count(*) from (select 1 from recoup_outbox_open {rest} limit $1) found)");
         let kinds = [
             "order by id",
-            "where status = 'send_fail' order by due_at",
+            "where status = 'send_fail' order by due_at + 0",
             "where status = 'critical' order by partition_key",
         ];
         let row = self.query_one(&format!("select {}", kinds.map(count).join(", ")), &args![most]).await?;
