@@ -51,7 +51,8 @@ struct Shown<'a> {
 }
 
 async fn show(session: &mut Session, id: i64) -> Result {
-    let (record, event) = session.read().await?.event(id).await?;
+    let engine = session.read().await?;
+    let (record, event) = engine.event(id).await?;
     let (headers, payload) = (event.headers.as_deref(), event.text());
     let encoded = payload.is_none().then(|| BASE64_STANDARD.encode(&event.payload));
     if session.out.is_json() {
@@ -83,7 +84,21 @@ async fn show(session: &mut Session, id: i64) -> Result {
         session.suggest("Once the cause is mended:", &format!("events retry {id} --why REASON"));
         session.suggest("To give it up, and let its key go on:", &format!("events discard {id} --why REASON"));
     }
+    if let Some(earlier) = holding_back(&engine, &record).await? {
+        session.out.line("");
+        session.suggest("It waits behind a failing event of its key:", &format!("events show {earlier}"));
+    }
     Ok(Exit::Success)
+}
+
+/// The oldest failing or critical event that an untried one must not overtake.
+async fn holding_back(engine: &recoup::Engine, event: &EventRecord) -> Result<Option<i64>> {
+    if event.status != EventStatus::Init || event.key.is_none() {
+        return Ok(None);
+    }
+    let (statuses, key) = (vec![EventStatus::Failed, EventStatus::Critical], event.key.clone());
+    let filter = EventFilter { statuses, key, before: Some(event.id), limit: Some(1), ..EventFilter::default() };
+    Ok(engine.events(&filter).await?.first().map(|earlier| earlier.id))
 }
 
 async fn decide(session: &mut Session, selection: Selection, command: EventCommand) -> Result {

@@ -35,6 +35,7 @@ fn events_are_listed_discarded_and_replayed(world: World) {
     world.exits(1, "events discard 1 --why late").prints("takes failing and critical");
     assert_eq!(world.json(0, "events discard --topic lost --dry-run"), json!({ "dry_run": true, "changed": 2 }));
 
+    assert_eq!(world.exits(0, "events show 4").prints("waits behind").suggestions(), ["events show 2"]);
     let shown = world.exits(0, "events show 2");
     world.exits(0, shown.prints("no pattern under").prints("payload 2").suggestions()[1]);
     assert_eq!(world.json(0, "incidents")[0]["cause"], "events");

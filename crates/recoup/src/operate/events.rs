@@ -54,7 +54,11 @@ impl Engine {
     /// # Errors
     /// If the store fails.
     pub async fn event_page(&self, filter: &EventFilter) -> Result<EventPage> {
-        read!(self.0, |tx| tx.event_page(Queue::Outbox, filter).await)
+        let EventPage { events, next } = read!(self.0, |tx| tx.event_page(Queue::Outbox, filter).await)?;
+        Ok(EventPage {
+            events: events.into_iter().map(|record| self.0.unlisted().event_record(record)).collect(),
+            next,
+        })
     }
 
     /// One event, with its payload and headers.

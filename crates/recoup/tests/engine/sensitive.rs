@@ -75,6 +75,7 @@ async fn everything_shown(engine: &Engine) -> Result<String> {
     let (skips, events) =
         (SkipFilter { run: run.clone(), ..SkipFilter::default() }, engine.events(&EventFilter::default()).await?);
     let (record, event) = engine.event(events[0].id).await?;
+    assert_eq!(engine.event_page(&EventFilter::default()).await?.events.last(), Some(&record));
     Ok(format!(
         "{:?}",
         (
