@@ -82,7 +82,7 @@ impl Tx {
 
     fn open_events<'a>(&self, queue: Queue, topics: &Topics, run: Option<&'a str>) -> Filter<'a> {
         let mut filter = Filter::default();
-        let ours = self.ours(queue, topics, &mut filter);
+        let ours = self.ours(queue, topics);
         filter.and(ours.test);
         filter.and_some("run_id =", run);
         filter

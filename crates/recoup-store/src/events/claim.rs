@@ -1,6 +1,6 @@
 //! Finds what is due. Events are claimed by state, never by a cursor, and a claim writes nothing.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use futures_util::{StreamExt, TryStreamExt};
 use jiff::Timestamp;
@@ -14,6 +14,7 @@ use crate::{
 
 const EVENT_COLUMNS: &str =
     "c.id, cast(c.event_id as text), c.topic, c.partition_key, c.headers, c.payload, c.payload_bytes";
+const NONE: &str = "cast(null as bigint)";
 /// What [`Tx::few_new_events`] counts as few, and as small.
 const FEW: usize = 8;
 const SMALL: u64 = 64 << 10;
@@ -51,14 +52,12 @@ pub struct DueEvent {
 impl Tx {
     /// When an event of these topics is next due, if ever. One that was never tried is due since 1970.
     pub async fn next_event_due(&mut self, queue: Queue, topics: &Topics) -> Result<Option<Timestamp>> {
-        let mut filter = Filter::default();
-        let ours = self.ours(queue, topics, &mut filter);
+        let ours = self.ours(queue, topics);
         let (with, table, ready, retry) = (ours.with_retries(), ours.table, ours.ready(None), ours.next_retry());
         let sql = format!(
             "{with} select coalesce((select 0 * id from {table}_open where {ready} order by id limit 1), {retry})"
         );
-        // With no parameters, PostgreSQL plans it once and not at every poll.
-        self.query_one(&sql, if with.is_empty() { &[] } else { &filter.args }).await?.maybe_time(0)
+        self.query_one(&sql, &[]).await?.maybe_time(0)
     }
 
     /// Up to `window.size` retries that are due, then the new events in the window. None if `destination` is paused.
@@ -71,46 +70,62 @@ impl Tx {
         now: Timestamp,
     ) -> Result<Vec<DueEvent>> {
         let mut filter = Filter::default();
-        let ours = self.ours(queue, topics, &mut filter);
+        let ours = self.ours(queue, topics);
         let (table, columns, new) = (ours.table, due_columns(&ours), in_window(&ours, window, &mut filter));
-        let limit = unless_paused(&filter.bind(destination), &filter.bind(window.size));
+        let (destination, size) = (filter.bind(destination), filter.bind(window.size));
+        let limit =
+            format!("coalesce((select 0 from recoup_destination where name = {destination} and paused = 1), {size})");
+        let with = ours.with_retries();
+        // Rows with no id give each key's first waiting event. In a crowd, a lookup for each event would cost most.
         let sql = format!(
-            "{} select * from (select {columns}, failures, cast(null as bigint) {}) retries
-            union all
-            select * from (select {columns}, cast(null as bigint) as failures, {}
-                from {table}_open e where {new} order by id limit {limit}) new",
-            ours.with_retries(),
+            "{with}{} fetched as materialized (select {columns} from {table}_open where {new} order by id limit {limit})
+            select * from (select {columns}, failures, {NONE} {}) retries
+            union all select *, {NONE}, {NONE} from fetched
+            union all select {NONE}, partition_key, {NONE}, {NONE}, {NONE}, ({})
+                from (select distinct partition_key from fetched where {}) e",
+            if with.is_empty() { "with" } else { "," },
             ours.due_retries(&filter.bind(now), &limit),
-            first_waiting_of_many(table),
+            first_waiting(table),
+            may_wait(table),
         );
-        self.query(&sql, &filter.args).await?.iter().map(read_due).collect()
+        let (rows, mut waiting) = (self.query(&sql, &filter.args).await?, HashMap::new());
+        let (keys, events): (Vec<_>, Vec<_>) = rows.iter().partition(|row| matches!(row.maybe_int(0), Ok(None)));
+        for row in keys {
+            let ([key], _) = row.foreign_texts([1])?;
+            waiting.extend(key.zip(row.maybe_int(5)?));
+        }
+        events.into_iter().map(|row| read_due(row, |key| waiting.get(key).copied())).collect()
     }
 
-    /// [`Tx::due_events`] without the retries, and [`Tx::load_events`], in one statement that is quick to plan.
-    /// Gives `None` unless the new events are few and small.
+    /// [`Tx::due_events`] without the retries, and [`Tx::load_events`], in one statement that is planned once.
+    /// Gives `None` unless the new events are few and small, and no destination is paused.
     pub async fn few_new_events(
         &mut self,
         queue: Queue,
         topics: &Topics,
-        destination: &str,
     ) -> Result<Option<Vec<(DueEvent, (Event, bool))>>> {
-        let mut filter = Filter::default();
-        let ours = self.ours(queue, topics, &mut filter);
-        let (table, limit) = (ours.table, unless_paused(&filter.bind(destination), &FEW.to_string()));
+        let ours = self.ours(queue, topics);
+        let table = ours.table;
         let sql = format!(
-            "{} select e.*, cast(null as bigint), ({}), {EVENT_COLUMNS}
-            from (select {} from {table}_open where {} order by id limit {limit}) e
-            left join {table}_event c on c.id = (select e.id where e.size <= {SMALL}) order by e.id",
+            "{} select e.*, {NONE}, ({}), {EVENT_COLUMNS}
+            from (select {} from {table}_open where {} order by id limit {FEW}) e
+            left join {table}_event c on c.id = (select e.id where e.size <= {SMALL}
+                and not exists (select 1 from recoup_destination where paused = 1))
+            order by e.id",
             ours.with_ready(),
             first_waiting(table),
             due_columns(&ours),
             ours.ready(None),
         );
-        let rows = self.query(&sql, &filter.args).await?;
+        let rows = self.query(&sql, &[]).await?;
         if rows.len() == FEW || rows.iter().any(|row| !matches!(row.maybe_int(6), Ok(Some(_)))) {
             return Ok(None);
         }
-        rows.iter().map(|row| Ok((read_due(row)?, read_event(row, 6)?))).collect::<Result<_>>().map(Some)
+        let read = |row: &Record| {
+            let waiting = row.maybe_int(5)?;
+            Ok((read_due(row, |_| waiting)?, read_event(row, 6)?))
+        };
+        rows.iter().map(read).collect::<Result<_>>().map(Some)
     }
 
     /// The rows of the new events in the window, apart from those behind a failing or held one of their key.
@@ -118,13 +133,14 @@ impl Tx {
     /// It steps over every event that the window leaves out.
     pub async fn free_events(&mut self, queue: Queue, topics: &Topics, window: Window<'_>) -> Result<BTreeSet<i64>> {
         let mut filter = Filter::default();
-        let ours = self.ours(queue, topics, &mut filter);
+        let ours = self.ours(queue, topics);
         let sql = format!(
-            "{} select id from {}_open e where {} and coalesce({}, id) >= id order by id limit {}",
+            "{} select id from {}_open e where {} and coalesce(case when {} then ({}) end, id) >= id order by id limit {}",
             ours.with_ready(),
             ours.table,
             in_window(&ours, window, &mut filter),
-            first_waiting_of_many(ours.table),
+            may_wait(ours.table),
+            first_waiting(ours.table),
             window.size,
         );
         self.use_planner(Planner::Ours).await?;
@@ -146,10 +162,6 @@ fn due_columns(ours: &Ours) -> String {
     format!("id, partition_key, size, cast(case when {} then 1 else 0 end as bigint) as routed", ours.is_routed)
 }
 
-fn unless_paused(destination: &str, limit: &str) -> String {
-    format!("coalesce((select 0 from recoup_destination where name = {destination} and paused = 1), {limit})")
-}
-
 fn in_window<'a>(ours: &Ours, window: Window<'a>, filter: &mut Filter<'a>) -> String {
     let ready = ours.ready(window.from.map(|from| filter.bind(from)).as_deref());
     match &window.without.iter().map(|key| filter.bind(key)).collect::<Vec<_>>()[..] {
@@ -166,20 +178,21 @@ fn first_waiting(table: &str) -> String {
     )
 }
 
-/// Usually few keys wait, or none, and the least and the greatest of them spare most events the lookup.
-fn first_waiting_of_many(table: &str) -> String {
+/// Usually few keys wait, or none, and the least and the greatest of them spare most keys the lookup.
+fn may_wait(table: &str) -> String {
     let [least, greatest] = ["asc", "desc"].map(|way| {
         format!(
             "select partition_key from {table}_open where {WAITING} and partition_key is not null
             order by partition_key {way}, id {way} limit 1"
         )
     });
-    format!("case when partition_key between ({least}) and ({greatest}) then ({}) end", first_waiting(table))
+    format!("partition_key between ({least}) and ({greatest})")
 }
 
-fn read_due(record: &Record) -> Result<DueEvent> {
-    let (row, ([key], _), waiting) = (record.int(0)?, record.foreign_texts([1])?, record.maybe_int(5)?);
+fn read_due(record: &Record, first_waiting: impl Fn(&str) -> Option<i64>) -> Result<DueEvent> {
+    let (row, ([key], _)) = (record.int(0)?, record.foreign_texts([1])?);
     let failures = record.maybe_int(4)?.map(|_| record.int(4)).transpose()?;
+    let waiting = key.as_deref().filter(|_| failures.is_none()).and_then(first_waiting);
     Ok(DueEvent {
         row,
         key,

@@ -1,7 +1,7 @@
 //! One destination's share of a queue, in SQL that does not read the other destinations' backlogs.
 
 use super::{Queue, READY, RETRYING};
-use crate::{Tx, driver::Filter};
+use crate::{Tx, driver::Connection};
 
 /// The topics that one destination takes.
 #[derive(Debug, Clone)]
@@ -24,9 +24,19 @@ pub(super) struct Ours {
 }
 
 impl Tx {
-    pub(super) fn ours(&self, queue: Queue, topics: &Topics, filter: &mut Filter<'_>) -> Ours {
+    /// The patterns are written into the statement, in hex so that any text stays text. PostgreSQL plans a statement
+    /// that has no parameters once, and not at every use.
+    pub(super) fn ours(&self, queue: Queue, topics: &Topics) -> Ours {
         let (matches, translate) = self.dialect().matches;
-        let test = |(pattern, _): &(String, bool)| format!("topic {matches} {}", filter.bind(translate(pattern)));
+        let test = |(pattern, _): &(String, bool)| {
+            let hex: String = translate(pattern).bytes().map(|byte| format!("{byte:02x}")).collect();
+            match self.connection {
+                Connection::Sqlite(_) => format!("topic {matches} cast(x'{hex}' as text)"),
+                Connection::Postgres(_) => {
+                    format!("topic {matches} (select convert_from(decode('{hex}', 'hex'), 'UTF8'))")
+                }
+            }
+        };
         let tests: Vec<_> = topics.routes.iter().map(test).collect();
         let cases = tests.iter().zip(&topics.routes).map(|(test, (_, ours))| format!(" when {test} then {ours}"));
         Ours {

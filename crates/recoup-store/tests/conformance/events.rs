@@ -89,7 +89,7 @@ async fn a_failing_event_holds_back_its_own_key(store: Store) -> Result<()> {
 }
 
 async fn only_a_star_is_special_in_a_route(store: Store) -> Result<()> {
-    let topics = ["a.b", "A.b", "a%b", "a_b", "a?b", "a[.]b", r"a\b", "a.b.c", "주문.생성"];
+    let topics = ["a.b", "A.b", "a%b", "a_b", "a?b", "a[.]b", r"a\b", "a.b.c", "a'b", "주문.생성"];
     let mut tx = store.begin().await?;
     tx.add_events(Queue::Outbox, &topics.map(|topic| event(topic, None, format!("{topic} ")))).await?;
     let exact = topics.map(|topic| (vec![(topic, true)], false, topic));
@@ -161,8 +161,7 @@ async fn a_few_small_events_come_with_their_payloads(store: Store) -> Result<()>
     let keyed = [("u", "k"), ("t", "k"), ("u", "j"), ("t", "j"), ("lost", "i")];
     tx.add_events(Queue::Outbox, &keyed.map(|(topic, key)| event(topic, Some(key), key))).await?;
     fail(tx, Queue::Outbox, &Event { row: 1, ..Event::default() }, true).await?;
-    let (due, loaded): (Vec<_>, Vec<_>) =
-        tx.few_new_events(Queue::Outbox, ours, "shop").await?.unwrap().into_iter().unzip();
+    let (due, loaded): (Vec<_>, Vec<_>) = tx.few_new_events(Queue::Outbox, ours).await?.unwrap().into_iter().unzip();
     let window = Window { size: 9, ..Window::default() };
     assert_eq!(due, tx.due_events(Queue::Outbox, ours, "shop", window, time(0)).await?);
     assert_eq!(loaded, tx.load_events(Queue::Outbox, &[2, 4, 5]).await?);
@@ -170,11 +169,12 @@ async fn a_few_small_events_come_with_their_payloads(store: Store) -> Result<()>
     assert_eq!(tx.free_events(Queue::Outbox, ALL, Window { without: &["j".into()], ..window }).await?, [5].into());
 
     tx.set_paused("paused", true).await?;
-    assert_eq!(tx.few_new_events(Queue::Outbox, ours, "paused").await?, Some(Vec::new()));
+    assert_eq!(tx.few_new_events(Queue::Outbox, ours).await?, None);
+    tx.set_paused("paused", false).await?;
     tx.add_events(Queue::Outbox, &[event("t", None, "x".repeat(70_000))]).await?;
-    assert_eq!(tx.few_new_events(Queue::Outbox, ours, "shop").await?, None);
+    assert_eq!(tx.few_new_events(Queue::Outbox, ours).await?, None);
     tx.add_events(Queue::Alerts, &vec![event("t", None, 1); 20]).await?;
-    assert_eq!(tx.few_new_events(Queue::Alerts, ours, "shop").await?, None);
+    assert_eq!(tx.few_new_events(Queue::Alerts, ours).await?, None);
     Ok(())
 }
 
