@@ -54,7 +54,7 @@ const FILL: &str = "
     insert into recoup_incident (uid, cause, state, summary, occurrences, opened_at, last_at, resolved_at)
         select '', 'events', 'closed', '', 1, n, n, n from n where n <= 20000;
     insert into recoup_audit (at, operator, command, target, why) select n, '', '', '', '' from n;
-    insert into recoup_skip select 'old', 'pay', n, '', n, 'invalid', '', '' from n;
+    insert into recoup_skip select 'old', 'pay', n, '', n, 'invalid', '', '', null from n;
     insert into recoup_checkpoint select 'r' || n, 'pay', 0, 0, null from n where n <= 20000;
     insert into recoup_sample select n, 0, 0, 0, 0, 0, 0 from n where n between 90000 and 110000;
     insert into ledger select n, n from n";

@@ -9,7 +9,7 @@ use recoup_core::Result;
 use super::{Event, Queue, Topics, WAITING, ours::Ours, stretches};
 use crate::{
     Tx,
-    driver::{Filter, Planner, Record},
+    driver::{Connection, Filter, Planner, Record},
 };
 
 const EVENT_COLUMNS: &str =
@@ -106,12 +106,18 @@ impl Tx {
     ) -> Result<Option<Vec<(DueEvent, (Event, bool))>>> {
         let ours = self.ours(queue, topics);
         let table = ours.table;
+        let on = format!(
+            "c.id = (select e.id where e.size <= {SMALL} and not exists (select 1 from recoup_destination where paused = 1))"
+        );
+        // The plan may date from when the table was empty, so it must have no choice but a lookup.
+        let content = match self.connection {
+            Connection::Postgres(_) => format!("lateral (select * from {table}_event c where {on} offset 0) c on true"),
+            Connection::Sqlite(_) => format!("{table}_event c on {on}"),
+        };
         let sql = format!(
             "{} select e.*, {NONE}, ({}), {EVENT_COLUMNS}
             from (select {} from {table}_open where {} order by id limit {FEW}) e
-            left join {table}_event c on c.id = (select e.id where e.size <= {SMALL}
-                and not exists (select 1 from recoup_destination where paused = 1))
-            order by e.id",
+            left join {content} order by e.id",
             ours.with_ready(),
             first_waiting(table),
             due_columns(&ours),
