@@ -27,7 +27,7 @@ fn main() -> ExitCode {
         Ok(cli) => cli,
         Err(error) => return explain_usage(&error).into(),
     };
-    output::show_library_messages();
+    output::start_log(cli.log_format);
     let mut session = Session::new(cli.config, Out::new(cli.json));
     let outcome = tokio::runtime::Runtime::new().map_err(Failure::failed).and_then(|runtime| {
         let outcome = runtime.block_on(async {

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use recoup::{Engine, Project, RunFilter, operate::Order, unknown_name};
+use recoup::{Engine, Project, operate::Order, unknown_name};
 
 use crate::{
     exit::{Exit, Failure, Result},
@@ -154,25 +154,4 @@ pub(crate) fn operator() -> Result<String> {
 /// Fails with a suggestion unless `name` is among `known`.
 pub(crate) fn ensure_known<'a>(what: &str, name: &str, known: impl Iterator<Item = &'a String> + Clone) -> Result<()> {
     if known.clone().any(|known| known == name) { Ok(()) } else { Err(Failure::usage(unknown_name(what, name, known))) }
-}
-
-/// The id of the run that `name` stands for: a pipeline's name means its latest run.
-pub(crate) async fn run_id(engine: &Engine, name: &str) -> Result<String> {
-    let latest = RunFilter { pipeline: Some(name.to_owned()), limit: Some(1), ..RunFilter::default() };
-    match engine.runs(&latest).await?.pop() {
-        Some(run) => Ok(run.run),
-        None if engine.project().pipelines.contains_key(name) => {
-            Err(Failure::usage(format!("`{name}` has not run yet; start it with `recoup run {}`", quoted(name))))
-        }
-        None => Ok(name.to_owned()),
-    }
-}
-
-/// The names of a run's tasks, or the one that is `wanted`.
-pub(crate) async fn task_names(engine: &Engine, run: &str, wanted: Option<&str>) -> Result<Vec<String>> {
-    let tasks = engine.report(run).await?.tasks;
-    match wanted {
-        Some(task) => ensure_known("task", task, tasks.keys()).map(|()| vec![task.to_owned()]),
-        None => Ok(tasks.into_keys().collect()),
-    }
 }

@@ -1,6 +1,6 @@
 //! `console`.
 
-use recoup::{Account, Console, Credential, Error};
+use recoup::{Account, Console, Credential, Error, Project};
 
 use crate::{Result, yaml::Node};
 
@@ -13,22 +13,22 @@ pub(crate) fn expand(root: &Node, env: &dyn Fn(&str) -> Option<String>) -> Resul
     Ok(root.with_entries(entries))
 }
 
-pub(crate) fn console(node: &Node) -> Result<Console> {
-    let mut console = Console::default();
+pub(crate) fn console(node: &Node, project: &mut Project) -> Result<()> {
+    let Project { console, console_url, .. } = project;
     if node.is_scalar() {
         let on = node.bool()?;
-        return Ok(Console { listen: console.listen.filter(|_| on), ..console });
+        console.listen.take_if(|_| !on);
+        return Ok(());
     }
     node.fields(|fields| {
         fields.set("listen", &mut console.listen, |node| match &*node.text()? {
             "off" => Ok(None),
             _ => node.parse_with(Console::parse_listen).map(Some),
         })?;
-        console.url = fields.get("url", |node| node.parse_with(Console::parse_url))?;
+        *console_url = fields.get("url", |node| node.parse_with(Console::parse_url))?;
         fields.set("hosts", &mut console.hosts, |all| all.list(|node| node.parse_with(Console::parse_host)))?;
         fields.set("operators", &mut console.operators, |all| all.named(account))
-    })?;
-    Ok(console)
+    })
 }
 
 fn account(node: &Node) -> Result<Account> {

@@ -51,7 +51,7 @@ fn rest(top: &mut Fields<'_>, project: &mut Project) -> Result<()> {
     shared.presets.extend(presets.unwrap_or_default());
     let policies = &shared.policies;
     top.set("databases", &mut project.databases, |all| all.named(Node::secret))?;
-    top.set("console", &mut project.console, console)?;
+    top.get("console", |node| console(node, project))?;
     top.set("workers", &mut project.workers, Node::count)?;
     top.set("max_retry_delay", &mut project.max_retry_delay, Node::duration)?;
     top.set("defaults", &mut project.defaults, |node| node.fields(|fields| shared.settings(fields)))?;

@@ -2,7 +2,7 @@
 
 const HIDDEN: &str = "***";
 const SECRET_WORDS: &str = "apikey auth authorization bearer cookie credential credentials headers pagerduty pass \
-                            passphrase passwd password pwd secret sig signature slack token";
+                            passphrase passwd password pwd secret sha256 sig signature slack token";
 /// A value this long is hidden wherever it stands. A shorter one, such as `0s`, may be a word of the message itself.
 const DISTINCTIVE: usize = 6;
 

@@ -14,6 +14,14 @@ struct Inner {
     kind: ErrorKind,
     message: String,
     setting: Vec<String>,
+    obstacle: Option<Obstacle>,
+}
+
+/// What stood in the way of a request that was well formed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Obstacle {
+    NotFound,
+    Conflict,
 }
 
 /// What a caller can do about an [`Error`].
@@ -41,12 +49,22 @@ pub enum ErrorKind {
 impl Error {
     /// An error of any kind.
     pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
-        Self(Box::new(Inner { kind, message: message.to_string(), setting: Vec::new() }))
+        Self(Box::new(Inner { kind, message: message.to_string(), setting: Vec::new(), obstacle: None }))
     }
 
     /// An error of kind [`ErrorKind::Usage`].
     pub fn usage(message: impl fmt::Display) -> Self {
         Self::new(ErrorKind::Usage, message)
+    }
+
+    /// An error of kind [`ErrorKind::Usage`], for a name or number that stands for nothing.
+    pub fn not_found(message: impl fmt::Display) -> Self {
+        Self::usage(message).blocked_by(Obstacle::NotFound)
+    }
+
+    /// An error of kind [`ErrorKind::Usage`], for a command that does not suit the state that it found.
+    pub fn conflict(message: impl fmt::Display) -> Self {
+        Self::usage(message).blocked_by(Obstacle::Conflict)
     }
 
     /// An error of kind [`ErrorKind::Invalid`].
@@ -67,6 +85,16 @@ impl Error {
     /// What a caller can do about it.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
+    }
+
+    /// Whether it began as [`Error::not_found`].
+    pub fn is_not_found(&self) -> bool {
+        self.0.obstacle == Some(Obstacle::NotFound)
+    }
+
+    /// Whether it began as [`Error::conflict`].
+    pub fn is_conflict(&self) -> bool {
+        self.0.obstacle == Some(Obstacle::Conflict)
     }
 
     /// The message, without the setting's path.
@@ -97,6 +125,11 @@ impl Error {
     #[must_use]
     pub fn with_kind(mut self, kind: ErrorKind) -> Self {
         self.0.kind = kind;
+        self
+    }
+
+    fn blocked_by(mut self, obstacle: Obstacle) -> Self {
+        self.0.obstacle = Some(obstacle);
         self
     }
 }

@@ -55,3 +55,23 @@ macro_rules! named_enum {
         }
     };
 }
+
+/// Gives a [`named_enum!`] its OpenAPI schema. utoipa's derive cannot see names that pass through a macro.
+#[cfg(feature = "openapi")]
+#[macro_export]
+macro_rules! enum_schema {
+    ($name:ident as $title:literal) => {
+        impl ::utoipa::PartialSchema for $name {
+            fn schema() -> ::utoipa::openapi::RefOr<::utoipa::openapi::Schema> {
+                let text = ::utoipa::openapi::ObjectBuilder::new().schema_type(::utoipa::openapi::Type::String);
+                text.enum_values(Some(Self::ALL.iter().map(|variant| variant.as_str()))).into()
+            }
+        }
+
+        impl ::utoipa::ToSchema for $name {
+            fn name() -> ::std::borrow::Cow<'static, str> {
+                $title.into()
+            }
+        }
+    };
+}

@@ -20,6 +20,9 @@ named_enum! {
     }
 }
 
+#[cfg(feature = "openapi")]
+crate::enum_schema!(SkipClass as "SkipClass");
+
 /// How many rows of each class were skipped.
 pub type SkipCounts = BTreeMap<SkipClass, u64>;
 

@@ -21,6 +21,7 @@ pub enum Fate {
 
 /// Counts and sums of the rows committed so far.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Tally {
     /// Rows read.
     pub read: u64,
@@ -29,13 +30,16 @@ pub struct Tally {
     /// Rows left out by `where`.
     pub filtered: u64,
     /// Rows skipped, by class.
+    #[cfg_attr(feature = "openapi", schema(value_type = std::collections::BTreeMap<SkipClass, u64>))]
     pub skipped: SkipCounts,
     /// The same for each declared amount.
+    #[cfg_attr(feature = "openapi", schema(value_type = IndexMap<String, Total>))]
     pub totals: IndexMap<Text, Total>,
 }
 
 /// One amount, summed by where its rows ended up. An amount that could not be read counts as zero.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Total {
     /// Over all rows.
     pub read: Decimal,

@@ -21,6 +21,7 @@ pub struct Checkpoint {
 
 /// A row that a batch left out.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Skip {
     /// The run's id.
     pub run: String,

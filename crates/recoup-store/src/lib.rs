@@ -22,6 +22,7 @@ mod samples;
 mod step;
 mod tasks;
 mod user;
+mod vitals;
 
 pub use audit::AuditEntry;
 pub use batches::{Checkpoint, Skip, SkipFilter};

@@ -3,18 +3,22 @@
 use std::sync::Arc;
 
 use recoup::Engine;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 
 use crate::{
     Access,
     access::{SIGN_IN, Sessions},
 };
 
+/// Further requests wait, so that they leave most of the store's connections to the engine.
+const REQUESTS_AT_ONCE: usize = 8;
+
 /// The state of the web server. Clones share it.
 #[derive(Clone)]
 pub struct App {
     current: watch::Sender<Arc<Current>>,
     pub(crate) sessions: Arc<Sessions>,
+    pub(crate) turns: Arc<Semaphore>,
 }
 
 /// What a reload replaces.
@@ -32,7 +36,11 @@ pub struct Requests(watch::Sender<()>);
 impl App {
     /// Serves `engine` to those whom `access` admits.
     pub fn new(engine: Engine, access: Access) -> Self {
-        Self { current: watch::Sender::new(Current::new(engine, access)), sessions: Arc::default() }
+        Self {
+            current: watch::Sender::new(Current::new(engine, access)),
+            sessions: Arc::default(),
+            turns: Arc::new(Semaphore::new(REQUESTS_AT_ONCE)),
+        }
     }
 
     /// The engine of the configuration in force. Ask again for each request, since a reload replaces it.

@@ -12,7 +12,7 @@
 //! let listener = Listener::bind(([127, 0, 0, 1], 0).into()).await?;
 //! let access = Access::new(&project)?;
 //! let app = App::new(Engine::connect(project).await?, access);
-//! println!("{}{}", recoup_web::local_url(listener.address()), app.sign_in_path("alice"));
+//! println!("http://{}{}", listener.address(), app.sign_in_path("alice"));
 //! let listening = listener.serve(app);
 //! // … until the process is told to stop.
 //! listening.stop(Duration::from_secs(20)).await;
@@ -20,21 +20,25 @@
 //! ```
 
 mod access;
+mod api;
 mod app;
 mod console;
 mod health;
 mod listener;
+mod metrics;
 mod problem;
 
 pub use access::{Access, Operator, Token};
+pub use api::openapi;
 pub use app::{App, Requests};
 use axum::{Router, middleware};
-pub use listener::{Listener, Listening, local_url};
+pub use listener::{Listener, Listening};
 pub use problem::Problem;
 
 /// Every route. The guard wraps the whole router, so a route is closed unless the guard itself opens it.
 fn router(app: App) -> Router {
-    let routes = Router::new().merge(health::routes()).merge(access::routes()).merge(console::routes());
+    let routes = [health::routes(), access::routes(), metrics::routes(), api::routes(), console::routes()];
+    let routes = routes.into_iter().fold(Router::new(), Router::merge);
     let guard = middleware::from_fn_with_state(app.clone(), access::guard);
     Router::new().fallback_service(routes.with_state(app)).layer(guard)
 }

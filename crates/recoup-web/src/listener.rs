@@ -1,11 +1,6 @@
 //! The socket, and the limits that keep slow or idle clients from holding it.
 
-use std::{
-    io,
-    net::{Ipv4Addr, SocketAddr},
-    pin::pin,
-    time::Duration,
-};
+use std::{io, net::SocketAddr, pin::pin, time::Duration};
 
 use axum::Router;
 use hyper::server::conn::http1;
@@ -42,14 +37,6 @@ pub struct Listening {
     app: App,
     stopping: watch::Sender<bool>,
     accepting: JoinSet<()>,
-}
-
-/// The URL at which a browser on this machine finds a listener.
-pub fn local_url(mut address: SocketAddr) -> String {
-    if address.ip().is_unspecified() {
-        address.set_ip(Ipv4Addr::LOCALHOST.into());
-    }
-    format!("http://{address}")
 }
 
 impl Listener {

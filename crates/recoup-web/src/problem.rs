@@ -47,6 +47,8 @@ impl Problem {
 impl From<recoup::Error> for Problem {
     fn from(error: recoup::Error) -> Self {
         let status = match error.kind() {
+            _ if error.is_not_found() => StatusCode::NOT_FOUND,
+            _ if error.is_conflict() => StatusCode::CONFLICT,
             ErrorKind::Usage | ErrorKind::Invalid => StatusCode::BAD_REQUEST,
             ErrorKind::Replaced => StatusCode::CONFLICT,
             ErrorKind::Transient => StatusCode::SERVICE_UNAVAILABLE,

@@ -41,6 +41,7 @@ pub(crate) struct Shared {
     pub stopping: watch::Sender<bool>,
     /// The dispatcher's loops, once they are started.
     pub lanes: Mutex<Option<JoinSet<()>>>,
+    pub meters: crate::vitals::Meters,
     found_version: usize,
     node: OnceCell<(Node, JoinSet<()>)>,
     databases: HashMap<String, OnceCell<Database>>,
@@ -111,6 +112,7 @@ impl Engine {
             went_idle: Signal::default(),
             stopping: watch::Sender::new(false),
             lanes: Mutex::default(),
+            meters: Default::default(),
             found_version,
             node: OnceCell::new(),
             turns: Mutex::default(),

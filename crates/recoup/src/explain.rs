@@ -17,6 +17,7 @@ const NEXT_RUNS: usize = 6;
 /// What a pipeline does when things go wrong.
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Explanation {
     /// The pipeline's name.
     pub pipeline: String,
@@ -45,6 +46,7 @@ pub struct Explanation {
 /// A task's settings, after defaults.
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct TaskPolicy {
     /// The tasks directly before it.
     pub after: Vec<String>,
@@ -61,6 +63,7 @@ pub struct TaskPolicy {
 /// A destination's settings, after defaults.
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct DestinationPolicy {
     /// The longest that one request takes.
     pub timeout: String,
@@ -79,6 +82,7 @@ pub struct DestinationPolicy {
 /// One line of a timetable.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Retry {
     /// Its number, from 1.
     pub retry: usize,

@@ -31,6 +31,7 @@ mod explain;
 pub mod handler;
 mod host;
 mod incident;
+mod naming;
 pub mod operate;
 pub mod outbox;
 mod query;
@@ -39,6 +40,7 @@ mod scheduler;
 mod sensitive;
 pub mod sheet;
 mod trend;
+mod vitals;
 
 pub use async_trait::async_trait;
 pub use clock::Clock;
@@ -50,8 +52,8 @@ pub use define::{
 };
 pub use engine::Engine;
 pub use explain::{DestinationPolicy, Explanation, Retry, TaskPolicy};
-pub use incident::{Alert, IncidentDetail, TestAnswer};
-pub use query::{ItemDetail, ItemSummary, RunSummary};
+pub use incident::{Alert, IncidentDetail, TestAnswer, Undelivered};
+pub use query::{EventDetail, ItemDetail, ItemSummary, RunSummary};
 pub use recoup_core::{
     Decimal, Error, ErrorKind, MASKED, Map, Result, Row, Text, Value,
     breaker::BreakerRules,
@@ -71,8 +73,9 @@ pub use recoup_core::{
 pub use recoup_store::{
     Attempt, AuditEntry, Backlog, FORMAT_VERSION, IncidentFilter, ItemFilter, RunFilter, Skip, SkipFilter, Sum,
 };
-pub use recoup_store::{EventFilter, EventPage, EventRecord, EventStatus};
+pub use recoup_store::{DestinationOrders, EventFilter, EventPage, EventRecord, EventStatus};
 pub use recoup_template::{Expression, Scope, Template};
 pub use run::{Ending, LogEntry, LogTail, RunReport, RunRequest, Started, TaskProgress, TaskReport};
 pub use scheduler::{Backfill, ScheduleSummary, Server};
 pub use sqlx;
+pub use vitals::{DestinationVitals, LaneVitals, PipelineVitals, QueueVitals, Vitals};

@@ -1,5 +1,6 @@
 //! Listings. They change nothing, and never wait for a writer.
 
+use base64::{Engine as _, prelude::BASE64_STANDARD};
 use jiff::{Timestamp, civil::Date};
 use recoup_store::Item;
 use serde::{Serialize, Serializer};
@@ -12,6 +13,7 @@ use crate::{
 /// A run in a list.
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct RunSummary {
     /// The run's id.
     pub run: String,
@@ -23,6 +25,7 @@ pub struct RunSummary {
     pub date: Date,
     /// Every param.
     #[serde(serialize_with = "plain")]
+    #[cfg_attr(feature = "openapi", schema(value_type = Object))]
     pub params: Map,
     /// When it first started.
     pub started_at: Timestamp,
@@ -41,6 +44,7 @@ pub struct RunSummary {
 /// An item in a list.
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct ItemSummary {
     /// Its number.
     pub id: i64,
@@ -76,6 +80,7 @@ pub struct ItemSummary {
 /// All that is known of an item.
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct ItemDetail {
     /// What a list shows.
     #[serde(flatten)]
@@ -86,9 +91,26 @@ pub struct ItemDetail {
     pub task: Option<String>,
     /// The row that it came from.
     #[serde(serialize_with = "plain")]
+    #[cfg_attr(feature = "openapi", schema(value_type = Object))]
     pub row: Map,
     /// Its history, oldest first.
     pub attempts: Vec<Attempt>,
+}
+
+/// An event, with what it carries.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct EventDetail {
+    /// What a list shows.
+    #[serde(flatten)]
+    pub record: crate::EventRecord,
+    /// Its headers, as JSON text.
+    pub headers: Option<String>,
+    /// Its payload, if that is text.
+    pub payload: Option<String>,
+    /// Its payload otherwise.
+    pub payload_base64: Option<String>,
 }
 
 impl From<recoup_store::Run> for RunSummary {
@@ -140,7 +162,7 @@ impl Engine {
         let filter = ItemFilter { ids: vec![id], ..ItemFilter::default() };
         read!(self.0, snapshot, |tx| {
             let mut item =
-                tx.items(&filter).await?.pop().ok_or_else(|| Error::usage(format!("there is no item {id}")))?;
+                tx.items(&filter).await?.pop().ok_or_else(|| Error::not_found(format!("there is no item {id}")))?;
             let (run, task) = match item.release {
                 Some(release) => tx.release(release).await.map(|release| (Some(release.run), Some(release.task)))?,
                 None => (None, None),
@@ -158,6 +180,17 @@ impl Engine {
     pub async fn skips(&self, filter: &SkipFilter) -> Result<Vec<Skip>> {
         self.0.find_run(&filter.run).await?;
         Ok(read!(self.0, |tx| tx.skips(filter).await)?.into_iter().map(|skip| self.0.unlisted().skip(skip)).collect())
+    }
+
+    /// One event, in a form that can be shown.
+    ///
+    /// # Errors
+    /// If there is no such event, or the store fails.
+    pub async fn event_detail(&self, id: i64) -> Result<EventDetail> {
+        let (record, event) = self.event(id).await?;
+        let payload = event.text().map(str::to_owned);
+        let payload_base64 = payload.is_none().then(|| BASE64_STANDARD.encode(&event.payload));
+        Ok(EventDetail { record, headers: event.headers.clone(), payload, payload_base64 })
     }
 
     /// The events that are not delivered.

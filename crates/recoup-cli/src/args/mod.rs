@@ -36,8 +36,17 @@ pub(crate) struct Cli {
     /// Print JSON on stdout
     #[arg(long, global = true, display_order = 101)]
     pub json: bool,
+    /// The form of the messages on stderr
+    #[arg(long, global = true, value_name = "FORMAT", default_value = "text", display_order = 102)]
+    pub log_format: LogFormat,
     #[command(subcommand)]
     pub command: Command,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum LogFormat {
+    Text,
+    Json,
 }
 
 #[derive(Subcommand)]
@@ -64,6 +73,9 @@ pub(crate) enum Command {
         #[arg(default_value = ".")]
         folder: PathBuf,
     },
+    /// Make a token for an operator of the console and the API
+    #[command(after_help = "Example:\n  recoup token")]
+    Token,
     /// Check the configuration, without touching the store
     #[command(after_help = "Example:\n  recoup check -c production.yaml")]
     Check,

@@ -1,8 +1,6 @@
 //! `recoup events`, and its commands.
 
-use base64::{Engine, prelude::BASE64_STANDARD};
-use recoup::{EventFilter, EventRecord, EventStatus, counted, operate::EventCommand};
-use serde::Serialize;
+use recoup::{EventDetail, EventFilter, EventRecord, EventStatus, counted, operate::EventCommand};
 use serde_json::json;
 
 use super::orders::suggest_relay;
@@ -41,23 +39,13 @@ async fn list(session: &mut Session, args: List) -> Result {
     Ok(Exit::Success)
 }
 
-#[derive(Serialize)]
-struct Shown<'a> {
-    #[serde(flatten)]
-    record: &'a EventRecord,
-    headers: Option<&'a str>,
-    payload: Option<&'a str>,
-    payload_base64: Option<&'a str>,
-}
-
 async fn show(session: &mut Session, id: i64) -> Result {
     let engine = session.read().await?;
-    let (record, event) = engine.event(id).await?;
-    let (headers, payload) = (event.headers.as_deref(), event.text());
-    let encoded = payload.is_none().then(|| BASE64_STANDARD.encode(&event.payload));
+    let detail = engine.event_detail(id).await?;
     if session.out.is_json() {
-        session.out.json(&Shown { record: &record, headers, payload, payload_base64: encoded.as_deref() });
+        session.out.json(&detail);
     }
+    let EventDetail { record, headers, payload, payload_base64: encoded, .. } = detail;
     let [written, sent, next] =
         [Some(record.created_at), record.sent_at, record.next_attempt].map(|at| at.map(words::time));
     let mut facts = Table::default();
@@ -73,8 +61,8 @@ async fn show(session: &mut Session, id: i64) -> Result {
         ("run", record.run.as_deref()),
         ("written", written.as_deref()),
         ("sent", sent.as_deref()),
-        ("headers", headers),
-        ("payload", payload),
+        ("headers", headers.as_deref()),
+        ("payload", payload.as_deref()),
         ("payload in base64", encoded.as_deref()),
     ];
     known.into_iter().filter_map(|(name, value)| Some([name, value?])).for_each(|row| facts.row(row));

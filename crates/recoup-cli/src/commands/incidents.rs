@@ -1,7 +1,6 @@
 //! `recoup incidents` and `recoup alerts`, and their commands.
 
-use recoup::{Alert, Engine, EventRecord, EventStatus, Incident, IncidentFilter, IncidentState, counted, grouped};
-use serde::Serialize;
+use recoup::{Engine, EventStatus, Incident, IncidentFilter, IncidentState, Undelivered, counted, grouped};
 use serde_json::json;
 
 use super::orders::suggest_relay;
@@ -11,18 +10,6 @@ use crate::{
     output::{Cell, Listed, Listing, Table, Tone, say, say_warning, words},
     session::{Session, order},
 };
-
-/// An alert that is not delivered.
-#[derive(Serialize)]
-struct Undelivered {
-    id: i64,
-    destination: String,
-    status: EventStatus,
-    attempts: u64,
-    last_error: Option<String>,
-    next_attempt: Option<jiff::Timestamp>,
-    alert: Alert,
-}
 
 pub(super) async fn dispatch(session: &mut Session, args: Incidents) -> Result {
     match args.command.unwrap_or(Command::List(args.list)) {
@@ -35,7 +22,7 @@ pub(super) async fn dispatch(session: &mut Session, args: Incidents) -> Result {
             let text = format!("Incident {id} is acknowledged. It reminds no more, and a new failure pages again.");
             session.out.either(&incident, &text);
             // PagerDuty escalates until it hears of this.
-            if !engine.undelivered_alerts(1).await?.is_empty() {
+            if !engine.undelivered_alerts(None, 1).await?.is_empty() {
                 suggest_relay(session);
             }
             Ok(Exit::Success)
@@ -148,16 +135,7 @@ async fn test(session: &mut Session, destination: Option<&str>) -> Result {
 
 async fn undelivered(engine: Option<&Engine>, limit: usize) -> Result<Vec<Undelivered>> {
     let Some(engine) = engine else { return Ok(Vec::new()) };
-    let shown = |(EventRecord { id, topic, status, attempts, last_error, next_attempt, .. }, alert)| Undelivered {
-        id,
-        destination: topic,
-        status,
-        attempts,
-        last_error,
-        next_attempt,
-        alert,
-    };
-    Ok(engine.undelivered_alerts(limit).await?.into_iter().map(shown).collect())
+    Ok(engine.undelivered_alerts(None, limit).await?)
 }
 
 fn state(state: IncidentState) -> Cell {

@@ -6,7 +6,7 @@ use crate::{
     args,
     exit::{Exit, Failure, Result},
     output::{Cell, Listed, Listing, PAGE, Tone, words},
-    session::{Session, ensure_known, run_id, task_names},
+    session::Session,
 };
 
 pub(super) async fn runs(session: &mut Session, args: args::Runs) -> Result {
@@ -16,10 +16,7 @@ pub(super) async fn runs(session: &mut Session, args: args::Runs) -> Result {
     let mut runs = Vec::new();
     if let Some(engine) = session.read_if_any().await? {
         runs = engine.runs(&filter).await?;
-        // A pipeline that has been removed still has its runs.
-        if let Some(pipeline) = filter.pipeline.as_ref().filter(|_| runs.is_empty() && session.store_only.is_none()) {
-            ensure_known("pipeline", pipeline, engine.project().pipelines.keys())?;
-        }
+        engine.check_pipeline_filter(filter.pipeline.as_deref().filter(|_| session.store_only.is_none())).await?;
     }
     Listing::newest(&mut session.out, &runs, limit);
     Ok(Exit::Success)
@@ -30,8 +27,8 @@ pub(super) async fn skips(session: &mut Session, args: args::Skips) -> Result {
         return Err(Failure::usage("give --csv or --json, not both"));
     }
     let engine = session.read().await?;
-    let run = run_id(&engine, &args.run).await?;
-    task_names(&engine, &run, args.task.as_deref()).await?;
+    let run = engine.run_named(&args.run).await?;
+    engine.check_task_filter(&run, args.task.as_deref()).await?;
     let mut filter = SkipFilter { run, task: args.task, classes: args.class, after: None, limit: Some(PAGE) };
     let mut next_page = async || {
         let page = engine.skips(&filter).await?;

@@ -7,14 +7,14 @@ use recoup::LogEntry;
 use crate::{
     exit::{Exit, Result},
     output::{Cell, Listed, Listing, Out, Tone, say},
-    session::{Session, run_id},
+    session::Session,
 };
 
 const POLL: Duration = Duration::from_millis(250);
 
 pub(super) async fn logs(session: &mut Session, run: &str, task: Option<&str>, follow: bool) -> Result {
     let engine = session.read().await?;
-    let mut tail = engine.tail(&run_id(&engine, run).await?, task);
+    let mut tail = engine.tail(&engine.run_named(run).await?, task);
     let mut tasks = tail.look().await?;
     let out = &mut session.out;
     let mut printer = if out.is_json() { Printer::Json(Listing::new(out)) } else { Printer::Text(out, None) };

@@ -24,6 +24,7 @@ pub(crate) async fn dispatch(command: Command, session: &mut Session) -> Result 
         Command::Demo { bank: true, .. } => demo::bank(session).await,
         Command::Demo { folder, serve, listen, .. } => demo::demo(session, folder, serve, listen).await,
         Command::Init { folder } => init::init(session, &folder),
+        Command::Token => serve::token(session),
         Command::Check => project::check(session),
         Command::Migrate => project::migrate(session).await,
         Command::Explain { pipeline, from } => project::explain(session, &pipeline, from.as_deref()),

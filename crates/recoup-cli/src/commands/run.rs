@@ -8,7 +8,7 @@ use crate::{
     args,
     exit::{Exit, Failure, Result},
     output::{progress, say, summary, words},
-    session::{Session, order, quoted, run_id},
+    session::{Session, order, quoted},
     stop,
 };
 
@@ -47,7 +47,7 @@ pub(super) async fn cancel(
 
 pub(super) async fn show(session: &mut Session, run: &str) -> Result {
     let engine = session.read().await?;
-    let mut report = engine.report(&run_id(&engine, run).await?).await?;
+    let mut report = engine.report(&engine.run_named(run).await?).await?;
     if let Some(cause) = &session.store_only {
         // Without the destinations, the library's notes would call each of them missing.
         report.notes = vec![format!("Undelivered events, pauses and notes are left out, because {cause}.")];

@@ -3,7 +3,7 @@
 use std::{io::IsTerminal, net::SocketAddr, time::Duration};
 
 use recoup::{Engine, Server, counted};
-use recoup_web::{Access, App, Listener, Requests};
+use recoup_web::{Access, App, Listener, Requests, Token};
 use serde_json::json;
 use tokio::{
     signal::unix::{SignalKind, signal},
@@ -22,12 +22,15 @@ use crate::{
 pub(super) async fn serve(session: &mut Session, Serve { grace, listen, print_link }: Serve) -> Result {
     let mut hang_up = signal(SignalKind::hangup()).map_err(Failure::failed)?;
     let mut stop = std::pin::pin!(stop::signal_or(None)?);
-    let project = session.project()?;
+    let mut project = session.project()?;
+    let configured = project.console.listen;
     // The port and the tokens come first, so that a server that cannot have them starts no work.
-    let listener = match listen.or(project.console.listen) {
+    let listener = match listen.or(configured) {
         Some(address) => Some(Listener::bind(address).await?),
         None => None,
     };
+    // Pages link to the port that it got.
+    project.console.listen = listener.as_ref().map(Listener::address);
     let access = listener.as_ref().map(|_| Access::new(&project)).transpose()?;
     let engine = session.connect(project).await?;
     let app = access.map(|access| App::new(engine.clone(), access));
@@ -43,7 +46,7 @@ pub(super) async fn serve(session: &mut Session, Serve { grace, listen, print_li
         tokio::select! {
             () = &mut stop => break,
             Some(_) = retiring.join_next() => {}
-            _ = hang_up.recv() => match successor(session, server.engine(), app.as_ref()).await {
+            _ = hang_up.recv() => match successor(session, server.engine(), configured, app.as_ref()).await {
                 Ok((next, answered)) => {
                     let old = std::mem::replace(&mut server, next);
                     old.hand_over().await;
@@ -70,11 +73,23 @@ pub(super) async fn serve(session: &mut Session, Serve { grace, listen, print_li
     Ok(Exit::Success)
 }
 
+pub(super) fn token(session: &mut Session) -> Result {
+    let token = Token::random();
+    let (token, digest) = (token.expose(), token.sha256());
+    let text = format!(
+        "Give this token to its owner. It is kept nowhere else:\n  {token}\n\
+         Put its digest in the configuration, under `console.operators`:\n  \
+         NAME: {{ rights: operate, token_sha256: {digest} }}"
+    );
+    session.out.either(&json!({ "token": token, "token_sha256": digest }), &text);
+    Ok(Exit::Success)
+}
+
 /// Says where the console is. The link that signs in is a secret, so it goes to a log only on request.
 fn announce(app: &App, address: SocketAddr, print_link: bool) {
     let engine = app.engine();
     let console = &engine.project().console;
-    let url = console.url.clone().unwrap_or_else(|| recoup_web::local_url(address));
+    let url = engine.project().console_link();
     say(&format!("Listening on http://{address}"));
     if !address.ip().is_loopback() && !url.starts_with("https:") {
         say_warning("tokens cross the network in the clear; put a TLS proxy in front, and set `console.url`");
@@ -90,12 +105,17 @@ fn announce(app: &App, address: SocketAddr, print_link: bool) {
 }
 
 /// A server for the configuration as it is now, and the requests that still use the old one.
-async fn successor(session: &Session, current: &Engine, app: Option<&App>) -> Result<(Server, Requests)> {
-    let project = session.project()?;
+async fn successor(
+    session: &Session,
+    current: &Engine,
+    listen: Option<SocketAddr>,
+    app: Option<&App>,
+) -> Result<(Server, Requests)> {
+    let mut project = session.project()?;
     if project.store.expose() != current.project().store.expose() {
         return Err(Failure::usage("`store` has changed, and that takes a restart"));
     }
-    if project.console.listen != current.project().console.listen {
+    if std::mem::replace(&mut project.console.listen, current.project().console.listen) != listen {
         return Err(Failure::usage("`console.listen` has changed, and that takes a restart"));
     }
     let access = app.map(|_| Access::new(&project)).transpose()?;

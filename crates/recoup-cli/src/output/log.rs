@@ -3,36 +3,61 @@
 use std::{
     fmt,
     io::{self, Write},
-    sync::LazyLock,
+    sync::{
+        LazyLock,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
-use indicatif::MultiProgress;
+use indicatif::{MultiProgress, ProgressDrawTarget};
+use jiff::Timestamp;
+use serde_json::{Map, Value};
 use tracing::{Event, Level, Metadata, Subscriber, field::Field, level_filters::LevelFilter, span};
 
 use super::{Tone, printable};
+use crate::args::LogFormat;
 
 /// The progress bars. They are hidden unless stderr is a terminal.
 pub(super) static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
+static IS_JSON: AtomicBool = AtomicBool::new(false);
+
 pub(crate) fn say(text: &str) {
-    labelled(Tone::Plain, "", text);
+    write(Level::INFO, text, Map::new());
 }
 
 pub(crate) fn say_warning(text: &str) {
-    labelled(Tone::Notable, "warning: ", text);
+    write(Level::WARN, text, Map::new());
 }
 
 pub(crate) fn say_error(text: &str) {
-    labelled(Tone::Bad, "error: ", text);
+    write(Level::ERROR, text, Map::new());
 }
 
-fn labelled(tone: Tone, label: &str, text: &str) {
-    let line = format!("{}{}\n", tone.style().for_stderr().apply_to(label), printable(text.trim_end()));
+fn write(level: Level, text: &str, fields: Map<String, Value>) {
+    let (tone, name) = match level {
+        Level::ERROR => (Tone::Bad, "error"),
+        Level::WARN => (Tone::Notable, "warning"),
+        _ => (Tone::Plain, "info"),
+    };
+    let line = if IS_JSON.load(Ordering::Relaxed) {
+        let own = [("time", &*format!("{:.3}", Timestamp::now())), ("level", name), ("message", text.trim_end())]
+            .map(|(name, value)| (name.to_owned(), Value::from(value)));
+        format!("{}\n", Value::from_iter(own.into_iter().chain(fields)))
+    } else {
+        let label = if level == Level::INFO { String::new() } else { format!("{name}: ") };
+        let fields: String = fields.iter().map(|(name, value)| format!(" {name}={value}")).collect();
+        format!("{}{}\n", tone.style().for_stderr().apply_to(label), printable(&[text.trim_end(), &fields].concat()))
+    };
     let _ = BARS.suspend(|| io::stderr().write_all(line.as_bytes()));
 }
 
-/// Shows the warnings and infos of Recoup's own crates. Those of others might hold a secret.
-pub(crate) fn show_library_messages() {
+/// Sets the form of every line, and shows the messages of Recoup's own crates. Those of others might hold a secret.
+pub(crate) fn start_log(format: LogFormat) {
+    if format == LogFormat::Json {
+        IS_JSON.store(true, Ordering::Relaxed);
+        BARS.set_draw_target(ProgressDrawTarget::hidden());
+    }
     let _ = tracing::subscriber::set_global_default(Messages);
 }
 
@@ -48,11 +73,12 @@ impl Subscriber for Messages {
     }
 
     fn event(&self, event: &Event<'_>) {
-        let mut parts = Vec::new();
-        event.record(&mut |field: &Field, value: &dyn fmt::Debug| {
-            parts.push(if field.name() == "message" { format!("{value:?}") } else { format!("{field}={value:?}") });
+        let (mut message, mut fields) = (String::new(), Map::new());
+        event.record(&mut |field: &Field, value: &dyn fmt::Debug| match field.name() {
+            "message" => message = format!("{value:?}"),
+            name => drop(fields.insert(name.to_owned(), format!("{value:?}").into())),
         });
-        if *event.metadata().level() == Level::INFO { say(&parts.join(" ")) } else { say_warning(&parts.join(" ")) }
+        write(*event.metadata().level(), &message, fields);
     }
 
     fn new_span(&self, _: &span::Attributes<'_>) -> span::Id {

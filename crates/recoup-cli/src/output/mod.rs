@@ -14,7 +14,7 @@ use std::{
 
 use console::{Style, strip_ansi_codes};
 pub(crate) use list::{Listed, Listing, PAGE};
-pub(crate) use log::{say, say_error, say_warning, show_library_messages};
+pub(crate) use log::{say, say_error, say_warning, start_log};
 use serde::Serialize;
 pub(crate) use table::{Cell, Table};
 

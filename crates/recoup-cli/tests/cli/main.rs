@@ -20,3 +20,4 @@ mod runs;
 mod serve;
 mod starters;
 mod support;
+mod web;

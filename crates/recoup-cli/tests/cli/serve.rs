@@ -5,7 +5,7 @@ use serde_json::json;
 
 use crate::{
     examples::each,
-    support::{RUN, World, on_both, owed, until, wait_for},
+    support::{RUN, World, on_both, owed, until, wait_for, word_after},
 };
 
 on_both!(
@@ -196,7 +196,9 @@ fn sigterm_lets_tasks_end_within_the_grace(world: World) {
     let mut server = world.spawn("serve --listen 127.0.0.1:0 --grace 3s");
     until("both are running", || world.path("brief").exists() && world.path("long").exists());
     server.signal(Signal::TERM);
-    server.until_it_says("Stopping");
+    // The port closes only once no more tasks start.
+    let address = word_after(&server.text(1), "Listening on http://");
+    until("it is stopping", || std::net::TcpStream::connect(&address).is_err());
     world.write("go", "");
     server.exits(0);
     assert_eq!(each(&world.json(0, "show job"), "state"), json!(["success", "pending", "retry_waiting"]));

@@ -60,6 +60,13 @@ pub(crate) fn until(what: &str, mut condition: impl FnMut() -> bool) {
     }
 }
 
+/// What follows `mark`, up to a space or a quote.
+#[track_caller]
+pub(crate) fn word_after(text: &str, mark: &str) -> String {
+    let (_, rest) = text.split_once(mark).unwrap_or_else(|| panic!("no {mark:?} in:\n{text}"));
+    rest.chars().take_while(|c| !c.is_whitespace() && *c != '"').collect()
+}
+
 /// Shell code that waits until there is such a file.
 pub(crate) fn wait_for(file: &str) -> String {
     format!("until test -e {file}; do sleep 0.02; done")

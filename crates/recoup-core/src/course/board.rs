@@ -132,7 +132,7 @@ impl Board {
             return Err(Error::usage("a task can be marked `success`, `skipped` or `failed`"));
         }
         if self.run.state == RunState::Success {
-            return Err(Error::usage(format!("run {} has succeeded; `clear` makes a task go again", self.run.id)));
+            return Err(Error::conflict(format!("run {} has succeeded; `clear` makes a task go again", self.run.id)));
         }
         let follows = self.program.jobs[job].follows;
         match follows {
@@ -291,7 +291,10 @@ impl Board {
 
     fn ensure_editable(&self, tasks: &[usize]) -> Result<()> {
         if let Some(task) = tasks.iter().map(|&task| &self.jobs[task]).find(|task| task.state == TaskState::Settling) {
-            return Err(Error::usage(format!("`{}` has open items; settle them or cancel the run first", task.name)));
+            return Err(Error::conflict(format!(
+                "`{}` has open items; settle them or cancel the run first",
+                task.name
+            )));
         }
         let mut undos = self.program.tasks().filter_map(|task| self.program.undo_of(task));
         self.ensure_done(undos.find(|&undo| !matches!(self.jobs[undo].state, TaskState::Success | TaskState::Skipped)))
@@ -300,6 +303,6 @@ impl Board {
     fn ensure_done(&self, unfinished: Option<usize>) -> Result<()> {
         let Some(job) = unfinished else { return Ok(()) };
         let (name, run) = (&self.jobs[job].name, &self.run.id);
-        Err(Error::usage(format!("`{name}` is not done; `recoup resume {run}` finishes it, or waits for it")))
+        Err(Error::conflict(format!("`{name}` is not done; `recoup resume {run}` finishes it, or waits for it")))
     }
 }

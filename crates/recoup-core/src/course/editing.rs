@@ -23,7 +23,9 @@ impl Course {
         let frees_undos = self.board.failed_undos().any(|(_, undo)| differs(undo));
         if let Some(&job) = self.running.iter().find(|&&job| differs(job) || frees_undos) {
             let name = &self.board.jobs[job].name;
-            return Err(Error::usage(format!("`{name}` is running; wait until its attempt ends, or cancel the run")));
+            return Err(Error::conflict(format!(
+                "`{name}` is running; wait until its attempt ends, or cancel the run"
+            )));
         }
         // It keeps its place among `max_active_runs`.
         if self.board.run.state == RunState::Running {

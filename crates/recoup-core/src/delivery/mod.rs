@@ -51,6 +51,9 @@ named_enum! {
     }
 }
 
+#[cfg(feature = "openapi")]
+crate::enum_schema!(State as "ItemState");
+
 impl State {
     /// Whether anything remains to be done.
     pub fn is_open(self) -> bool {
@@ -76,6 +79,9 @@ named_enum! {
         Hook = "hook",
     }
 }
+
+#[cfg(feature = "openapi")]
+crate::enum_schema!(Cause as "Cause");
 
 /// What one attempt to send came to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -26,6 +26,9 @@ named_enum! {
     }
 }
 
+#[cfg(feature = "openapi")]
+crate::enum_schema!(TaskState as "TaskState");
+
 impl TaskState {
     /// Whether the task has ended. A settling task has not.
     pub fn is_final(self) -> bool {
@@ -50,6 +53,9 @@ named_enum! {
         Cancelled = "cancelled",
     }
 }
+
+#[cfg(feature = "openapi")]
+crate::enum_schema!(RunState as "RunState");
 
 impl RunState {
     /// Whether the run has ended. A settling run has not.

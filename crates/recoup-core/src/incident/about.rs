@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
-use serde::{Serialize, Serializer, ser::SerializeStruct};
+use serde::{Serialize, Serializer};
 
 use crate::{Error, Result};
 
@@ -116,13 +116,19 @@ impl FromStr for About {
     }
 }
 
+/// What an incident is about.
+#[derive(Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema), schema(as = About))]
+pub(super) struct Fields<'a> {
+    kind: &'a str,
+    pipeline: Option<&'a str>,
+    destination: Option<&'a str>,
+    queue: Option<&'a str>,
+}
+
 impl<S: AsRef<str>> Serialize for About<S> {
     fn serialize<O: Serializer>(&self, out: O) -> Result<O::Ok, O::Error> {
-        let mut out = out.serialize_struct("About", 4)?;
-        out.serialize_field("kind", self.kind())?;
-        out.serialize_field("pipeline", &self.pipeline())?;
-        out.serialize_field("destination", &self.destination())?;
-        out.serialize_field("queue", &self.queue())?;
-        out.end()
+        Fields { kind: self.kind(), pipeline: self.pipeline(), destination: self.destination(), queue: self.queue() }
+            .serialize(out)
     }
 }

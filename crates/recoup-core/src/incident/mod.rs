@@ -40,8 +40,14 @@ named_enum! {
     }
 }
 
+#[cfg(feature = "openapi")]
+crate::enum_schema!(IncidentState as "IncidentState");
+#[cfg(feature = "openapi")]
+crate::enum_schema!(Notice as "Notice");
+
 /// Something that needs, or needed, a person.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Incident {
     /// Its number.
     pub id: i64,
@@ -50,6 +56,7 @@ pub struct Incident {
     /// `about` as one word, such as `items:bank`.
     pub cause: String,
     /// Which pipeline, destination or queue it concerns.
+    #[cfg_attr(feature = "openapi", schema(value_type = about::Fields))]
     pub about: About,
     /// A few words that fit a subject line.
     pub title: String,
@@ -111,9 +118,9 @@ impl Incident {
         let Self { id, version: stored, .. } = self;
         match version {
             _ if self.state == IncidentState::Closed => {
-                Err(Error::usage(format!("there is no open incident {id}; it is closed already")))
+                Err(Error::conflict(format!("there is no open incident {id}; it is closed already")))
             }
-            Some(seen) if seen != *stored => Err(Error::usage(format!(
+            Some(seen) if seen != *stored => Err(Error::conflict(format!(
                 "incident {id} has changed meanwhile (version {stored}, not {seen}); look at it again"
             ))),
             _ => Ok(()),

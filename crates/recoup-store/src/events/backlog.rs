@@ -11,6 +11,7 @@ const MOST_COUNTED: u64 = if cfg!(test) { 20 } else { 10_000 };
 
 /// Events that are not delivered yet.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Backlog {
     /// Those that will go out by themselves.
     pub waiting: u64,

@@ -31,6 +31,9 @@ named_enum! {
     }
 }
 
+#[cfg(feature = "openapi")]
+recoup_core::enum_schema!(EventStatus as "EventStatus");
+
 /// Which events. All that is set must hold.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct EventFilter {
@@ -58,6 +61,7 @@ pub struct EventFilter {
 
 /// An event and what became of it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct EventRecord {
     /// Its row.
     pub id: i64,

@@ -52,6 +52,7 @@ pub struct ItemFilter {
 
 /// A number of items, and their money.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Sum {
     /// How many.
     pub count: u64,

@@ -16,6 +16,7 @@ use crate::{
 
 /// One line of an item's history.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Attempt {
     /// The item's id.
     #[serde(skip)]

@@ -1,9 +1,9 @@
 //! The checks that every request passes before it reaches a route.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use axum::{
-    body::{Body, HttpBody},
+    body::{Body, Bytes, HttpBody},
     extract::{Request, State},
     http::{StatusCode, header, request::Parts},
     middleware::Next,
@@ -29,15 +29,17 @@ pub(crate) async fn guard(State(app): State<App>, request: Request, next: Next) 
     let answer = async {
         admit(&app, &current.access, &head, &mut operator)?;
         let most = if operator.is_some() { MOST_BODY_BYTES } else { MOST_ANONYMOUS_BYTES };
-        let mut request = Request::from_parts(head.clone(), read(body, most).await?);
-        if let Some(operator) = &operator {
-            request.extensions_mut().insert(operator.clone());
-        }
+        let body = read(body, most).await?;
+        check_for_nul(&head, &body)?;
+        let mut request = Request::from_parts(head.clone(), Body::from(body));
+        let Some(operator) = &operator else { return Ok(next.run(request).await) };
+        request.extensions_mut().insert(operator.clone());
+        let turn = Arc::clone(&app.turns).acquire_owned().await;
         if head.method.is_safe() {
             return Ok(next.run(request).await);
         }
         // A command goes on to its end even if the client hangs up.
-        let command = tokio::spawn(async move { (next.run(request).await, under_way).0 });
+        let command = tokio::spawn(async move { (next.run(request).await, turn, under_way).0 });
         command.await.map_err(Problem::internal)
     };
     let response = answer.await.into_response();
@@ -72,7 +74,7 @@ fn admit(app: &App, access: &Access, head: &Parts, operator: &mut Option<Operato
     operator.as_ref().filter(|_| path != SIGN_OUT).map_or(Ok(()), Operator::check_may_operate)
 }
 
-async fn read(body: Body, most: usize) -> Result<Body, Problem> {
+async fn read(body: Body, most: usize) -> Result<Bytes, Problem> {
     let too_large = || {
         let message = format!("the request's body is cut short, or past the limit of {} KiB", most >> 10);
         Problem::new(StatusCode::PAYLOAD_TOO_LARGE, message)
@@ -85,5 +87,16 @@ async fn read(body: Body, most: usize) -> Result<Body, Problem> {
         Problem::new(StatusCode::REQUEST_TIMEOUT, message)
     };
     let bytes = tokio::time::timeout(BODY_PATIENCE, axum::body::to_bytes(body, most)).await.map_err(too_slow)?;
-    bytes.map(Body::from).map_err(|_| too_large())
+    bytes.map_err(|_| too_large())
+}
+
+/// PostgreSQL takes no NUL in text, so it is refused on every store, however the request spells it.
+fn check_for_nul(head: &Parts, body: &[u8]) -> Result<(), Problem> {
+    let is_json = text(&head.headers, header::CONTENT_TYPE).is_some_and(|kind| kind.contains("json"));
+    let body = String::from_utf8_lossy(body);
+    let in_body = if is_json { body.replace(r"\\", "").contains(r"\u0000") } else { body.contains("%00") };
+    match in_body || body.contains('\0') || head.uri.to_string().contains("%00") {
+        true => Err(Problem::bad_request("the request has a NUL character")),
+        false => Ok(()),
+    }
 }

@@ -29,8 +29,8 @@ pub struct Access {
     url: Option<String>,
 }
 
-/// Whoever made a request. A handler takes it as an argument.
-#[derive(Debug, Clone)]
+/// Whoever made a request.
+#[derive(Debug, Clone, serde::Serialize, utoipa::ToSchema)]
 pub struct Operator {
     /// Their name in the audit trail.
     pub name: String,
@@ -58,7 +58,7 @@ impl Access {
             }
             operators.push((digest, Operator { name: name.clone(), may_operate: account.rights == Rights::Operate }));
         }
-        let url = project.console.url.clone();
+        let url = project.console_url.as_deref().map(recoup::Console::parse_url).transpose()?;
         let public = url.as_ref().and_then(|url| Some(url.parse::<Uri>().ok()?.host()?.to_owned()));
         let hosts = project.console.hosts.iter().cloned().chain(public).chain(["localhost".to_owned()]).collect();
         Ok(Self { operators, hosts, url })

@@ -94,11 +94,11 @@ impl Checked {
     }
 
     pub(crate) fn plan(&self, pipeline: &str) -> Result<&Arc<Plan>> {
-        self.plans.get(pipeline).ok_or_else(|| Error::usage(unknown_name("pipeline", pipeline, self.plans.keys())))
+        self.plans.get(pipeline).ok_or_else(|| Error::not_found(unknown_name("pipeline", pipeline, self.plans.keys())))
     }
 
     pub(crate) fn outlet(&self, name: &str) -> Result<&Arc<Outlet>> {
-        self.outlets.get(name).ok_or_else(|| Error::usage(unknown_name("destination", name, self.outlets.keys())))
+        self.outlets.get(name).ok_or_else(|| Error::not_found(unknown_name("destination", name, self.outlets.keys())))
     }
 }
 

@@ -1,19 +1,19 @@
 //! Where the console and the HTTP API listen, and who may use them.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use indexmap::IndexMap;
 use url::Url;
 
-use crate::{Error, Result};
+use crate::{Error, Project, Result};
+
+const USUAL_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 7311);
 
 /// The settings of the web server that `recoup-web` runs.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Console {
     /// The address to listen on, or `None` for no listener.
     pub listen: Option<SocketAddr>,
-    /// Where people reach it.
-    pub url: Option<String>,
     /// The names it answers to, besides IP addresses, `localhost` and the host of its public URL.
     pub hosts: Vec<String>,
     /// Who may sign in, by the name that the audit trail gives them.
@@ -50,8 +50,18 @@ recoup_core::named_enum! {
 
 impl Default for Console {
     fn default() -> Self {
-        let listen = Some(SocketAddr::from((Ipv4Addr::LOCALHOST, 7311)));
-        Self { listen, url: None, hosts: Vec::new(), operators: IndexMap::new() }
+        Self { listen: Some(USUAL_ADDRESS), hosts: Vec::new(), operators: IndexMap::new() }
+    }
+}
+
+impl Project {
+    /// Where people find the console: at its public URL, or else on this machine. It does not end in a slash.
+    pub fn console_link(&self) -> String {
+        let mut address = self.console.listen.unwrap_or(USUAL_ADDRESS);
+        if address.ip().is_unspecified() {
+            address.set_ip(Ipv4Addr::LOCALHOST.into());
+        }
+        self.console_url.as_ref().map_or_else(|| format!("http://{address}"), |url| url.trim_end_matches('/').into())
     }
 }
 

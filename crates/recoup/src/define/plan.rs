@@ -84,7 +84,7 @@ impl Plan {
 
     pub(crate) fn index_of(&self, task: &str) -> Result<usize> {
         let names = self.tasks.iter().map(|planned| &planned.name);
-        self.find(task).ok_or_else(|| Error::usage(unknown_name("task", task, names)))
+        self.find(task).ok_or_else(|| Error::not_found(unknown_name("task", task, names)))
     }
 }
 

@@ -37,7 +37,7 @@ pub struct Project {
     pub alerts: Alerts,
     /// How often they hear.
     pub paging: Paging,
-    /// Where people reach the console, for the links in pages. By default `http://127.0.0.1:7311`.
+    /// Where people reach the console, for the links in pages. By default where it listens.
     pub console_url: Option<String>,
     /// The pipelines, by name.
     pub pipelines: IndexMap<String, Pipeline>,

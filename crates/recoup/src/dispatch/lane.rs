@@ -120,6 +120,7 @@ pub(super) async fn run<W: Work>(shared: Arc<Shared>, outlet: Arc<Outlet>, work:
     let (mut stopping, mut new_work) = (shared.stopping.subscribe(), W::signal(&shared).subscribe());
     let mut lane = Lane { shared, outlet, work, gate, last_error: String::new() };
     while !*stopping.borrow_and_update() {
+        lane.shared.meters.update(lane.work.name(), |meter| meter.breaker_open = false);
         let acquired = tokio::select! {
             acquired = lane.acquire_if_needed() => acquired,
             _ = stopping.changed() => break,
@@ -181,6 +182,8 @@ impl<W: Work> Lane<W> {
             if finished {
                 self.gate.breaker.reset();
             }
+            let breaker_open = self.gate.breaker.open_since().is_some();
+            shared.meters.update(self.work.name(), |meter| meter.breaker_open = breaker_open);
             let recovered = finished || (answered && self.gate.breaker.open_since().is_none());
             if if paged { recovered } else { self.gate.breaker.needs_person() } {
                 paged = !paged;
@@ -216,6 +219,12 @@ impl<W: Work> Lane<W> {
     fn judge(&mut self, done: W::Done, now: Timestamp) -> (W::Done, Moment) {
         let breaker = &mut self.gate.breaker;
         let outage = breaker.open_since().is_some();
+        if let Some(Health { error, .. }) = W::health(&done) {
+            let name = self.work.name();
+            self.shared
+                .meters
+                .update(name, |it| *(if error.is_some() { &mut it.failed } else { &mut it.answered }) += 1);
+        }
         match W::health(&done) {
             Some(Health { call, error: None, .. }) => breaker.answered(call),
             Some(Health { call, key, others, error: Some(error) }) => {

@@ -7,11 +7,10 @@ use serde::{Deserialize, Serialize};
 use super::IncidentDetail;
 use crate::{Decimal, Error, Incident, Result, engine::Shared, handler::Event};
 
-const DEFAULT_CONSOLE: &str = "http://127.0.0.1:7311";
-
 /// A page, a notice or a line for the log. A file, a webhook and Kafka get it as JSON.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Alert {
     /// The incident's number, if there is one.
     pub incident: Option<i64>,
@@ -110,10 +109,6 @@ impl Shared {
     }
 
     pub(super) fn link_to(&self, incident: &Incident) -> String {
-        format!("{}/incidents/{}", self.console_url(), incident.id)
-    }
-
-    pub(super) fn console_url(&self) -> &str {
-        self.project.console_url.as_deref().unwrap_or(DEFAULT_CONSOLE).trim_end_matches('/')
+        format!("{}/incidents/{}", self.project.console_link(), incident.id)
     }
 }

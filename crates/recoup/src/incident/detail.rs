@@ -17,6 +17,7 @@ const MOST_MISSED_FIRES: usize = 1000;
 /// An incident with its present extent. A closed one has none.
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct IncidentDetail {
     /// What a list shows, with `about`, `title` and `opened_at`.
     #[serde(flatten)]
@@ -68,7 +69,7 @@ impl Engine {
 }
 
 pub(super) fn no_such_incident(id: i64) -> Error {
-    Error::usage(format!("there is no incident {id}"))
+    Error::not_found(format!("there is no incident {id}"))
 }
 
 impl Shared {

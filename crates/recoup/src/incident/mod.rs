@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 
 pub use alert::Alert;
 pub use detail::IncidentDetail;
-pub use orders::TestAnswer;
+pub use orders::{TestAnswer, Undelivered};
 use recoup_core::incident::Notice;
 use recoup_store::{NewEvent, Queue, Tx, to_json};
 pub(crate) use watch::watch;

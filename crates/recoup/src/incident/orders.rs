@@ -21,6 +21,7 @@ use crate::{
 /// What a receiver made of a test page.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct TestAnswer {
     /// The destination's name.
     pub destination: String,
@@ -28,6 +29,27 @@ pub struct TestAnswer {
     pub delivered: bool,
     /// Its reply, or what went wrong.
     pub answer: String,
+}
+
+/// An alert that is not delivered.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Undelivered {
+    /// Its number.
+    pub id: i64,
+    /// Where it goes.
+    pub destination: String,
+    /// Where it stands.
+    pub status: EventStatus,
+    /// Attempts that were recorded.
+    pub attempts: u64,
+    /// Why the last one failed.
+    pub last_error: Option<String>,
+    /// When it is tried again.
+    pub next_attempt: Option<jiff::Timestamp>,
+    /// What it says.
+    pub alert: Alert,
 }
 
 impl Engine {
@@ -74,16 +96,21 @@ impl Engine {
         Ok(())
     }
 
-    /// Up to `limit` alerts that are not delivered, oldest first. The `topic` of each is its destination.
+    /// Up to `limit` alerts that are not delivered, oldest first, from after the one with this number.
     ///
     /// # Errors
     /// If the store fails.
-    pub async fn undelivered_alerts(&self, limit: usize) -> Result<Vec<(EventRecord, Alert)>> {
-        let filter = EventFilter { statuses: EventStatus::OPEN.to_vec(), limit: Some(limit), ..EventFilter::default() };
+    pub async fn undelivered_alerts(&self, after: Option<i64>, limit: usize) -> Result<Vec<Undelivered>> {
+        let shown = |(record, (event, _)): (EventRecord, (Event, _))| {
+            let EventRecord { id, topic: destination, status, attempts, last_error, next_attempt, .. } = record;
+            Ok(Undelivered { id, destination, status, attempts, last_error, next_attempt, alert: Alert::of(&event)? })
+        };
+        let filter =
+            EventFilter { statuses: EventStatus::OPEN.to_vec(), after, limit: Some(limit), ..EventFilter::default() };
         read!(self.0, |tx| {
             let records = tx.events(Queue::Alerts, &filter).await?;
             let loaded = tx.load_events(Queue::Alerts, &records.iter().map(|it| it.id).collect::<Vec<_>>()).await?;
-            records.into_iter().zip(loaded).map(|(record, (event, _))| Ok((record, Alert::of(&event)?))).collect()
+            records.into_iter().zip(loaded).map(shown).collect()
         })
     }
 
@@ -124,7 +151,7 @@ impl Engine {
         let summary = format!("Nothing is wrong, and nothing needs doing. Sent by {order}");
         let alert = Alert {
             title: Some("Test page from Recoup".to_owned()),
-            link: Some(format!("{}/", shared.console_url())),
+            link: Some(format!("{}/", shared.project.console_link())),
             dedup_key: Some(format!("recoup-test-{}", Uuid::new_v4())),
             ..Alert::new(Notice::Test, &summary, shared.clock.now())
         };

@@ -12,6 +12,7 @@ const AT_ONCE: usize = 5000;
 
 /// What importing keys came to.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Imported {
     /// Keys that are now on record as paid.
     pub added: u64,
@@ -46,7 +47,7 @@ impl Engine {
     /// If there is no such destination, it has no lookup, or the store fails.
     pub async fn set_restored(&self, destination: &str, restored: bool, order: &Order) -> Result<()> {
         let shared = &self.0;
-        if restored && shared.checked.outlet(destination)?.rules.lookup.is_none() {
+        if shared.checked.outlet(destination)?.rules.lookup.is_none() && restored {
             return Err(Error::usage(format!(
                 "`{destination}` has no lookup. Pause it, get the paid keys from the provider, and give them to \
                  `recoup items import` and `recoup items resolve`"

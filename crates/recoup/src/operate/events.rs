@@ -70,7 +70,7 @@ impl Engine {
         let content = read!(self.0, |tx| tx.load_events(Queue::Outbox, &[id]).await)?
             .pop()
             .map(|(event, _)| self.0.unlisted().event(event));
-        record.zip(content).ok_or_else(|| Error::usage(format!("there is no event {id}")))
+        record.zip(content).ok_or_else(|| Error::not_found(format!("there is no event {id}")))
     }
 
     /// Applies a command to the events that match, and gives their number. Without an order it only counts.

@@ -60,6 +60,7 @@ pub struct Amendment {
 
 /// What a command did, or would do.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Effect {
     /// The items that it took.
     pub changed: Sum,
@@ -73,6 +74,7 @@ pub struct Effect {
 
 /// Why a command left an item alone.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Refusal {
     /// The item's number.
     pub id: i64,

@@ -5,6 +5,7 @@ mod events;
 mod items;
 mod preview;
 mod runs;
+mod starts;
 
 pub use destinations::Imported;
 pub use events::EventCommand;

@@ -26,7 +26,7 @@ impl Engine {
         transact!(shared.node().await?.step(), |tx| {
             ensure_unchanged(&format!("run {run}"), version, tx.lock_run(run).await?.map(|run| run.version()))?;
             if !tx.set_cancel_requested(run, true).await? {
-                return Err(Error::usage(format!("run {run} has succeeded, so there is nothing to cancel")));
+                return Err(Error::conflict(format!("run {run} has succeeded, so there is nothing to cancel")));
             }
             tx.order_withdrawal(run).await?;
             tx.audit(&order.entry(shared, "cancel", format!("run {run}"))).await

@@ -29,6 +29,8 @@ pub(crate) enum Edit {
     Clear(Target),
     Mark(Target, TaskState),
     Resume(Resume),
+    /// An operator's resume, with the version of the run that they saw.
+    ResumeAsSeen(Option<i64>, AuditEntry),
 }
 
 /// The task that an operator means.
@@ -52,7 +54,14 @@ pub(crate) enum Resume {
 type Answer = std::result::Result<Vec<String>, String>;
 
 impl Resume {
-    pub(super) fn takes_up(self, run: &Run) -> bool {
+    fn apply(self, board: &mut Board) {
+        if self.takes_up(&board.run) {
+            board.run.cancel_requested = false;
+            board.resume();
+        }
+    }
+
+    pub(crate) fn takes_up(self, run: &Run) -> bool {
         match (self, run.state) {
             (_, RunState::Success | RunState::Running) => false,
             (Self::FailuresAndCancel, RunState::Failed | RunState::Cancelled) => true,
@@ -74,15 +83,17 @@ impl Edit {
                 let (job, run) = (target.find(plan, board)?, &board.run.id);
                 // A crash or a `clear` can leave open items under any state.
                 if read!(shared, |tx| tx.open_items(TaskId { run, task }).await)? != OpenItems::None {
-                    return Err(Error::usage(format!("`{task}` has open items; settle them or cancel the run first")));
+                    return Err(Error::conflict(format!(
+                        "`{task}` has open items; settle them or cancel the run first"
+                    )));
                 }
                 board.mark(job, *state, shared.clock.now())?;
             }
-            Self::Resume(resume) if resume.takes_up(&board.run) => {
-                board.run.cancel_requested = false;
-                board.resume();
+            Self::Resume(resume) => resume.apply(board),
+            Self::ResumeAsSeen(version, _) => {
+                ensure_unchanged(&format!("run {}", board.run.id), *version, Some(board.run.version()))?;
+                Resume::FailuresAndCancel.apply(board);
             }
-            Self::Resume(_) => {}
         }
         Ok(Vec::new())
     }
@@ -95,6 +106,7 @@ impl Edit {
         shared.review_blocked(tx, &board.run.pipeline).await?;
         match self {
             Self::Clear(target) | Self::Mark(target, _) => tx.audit(&target.audit).await,
+            Self::ResumeAsSeen(_, audit) => tx.audit(audit).await,
             Self::Resume(_) => Ok(()),
         }
     }
@@ -110,7 +122,7 @@ impl Target {
 /// Refuses a command that was given on the sight of another version.
 pub(crate) fn ensure_unchanged(what: &str, seen: Option<i64>, version: Option<i64>) -> Result<()> {
     if seen.is_some() && seen != version {
-        return Err(Error::usage(format!("{what} has changed meanwhile; look at it again")));
+        return Err(Error::conflict(format!("{what} has changed meanwhile; look at it again")));
     }
     Ok(())
 }
@@ -137,7 +149,7 @@ impl Shared {
                 }
             }
             if let Some(answer) = transact!(self.node().await?.step(), |tx| tx.withdraw_edit(id).await)? {
-                return parse::<Answer>(&answer)?.map_err(Error::usage);
+                return parse::<Answer>(&answer)?.map_err(Error::conflict);
             }
         }
         Err(Error::failed(format!("the process that holds run {run} does not answer. Nothing was changed")))

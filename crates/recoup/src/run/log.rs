@@ -24,6 +24,7 @@ pub(super) struct Log {
 /// What one attempt has printed since the last look.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct LogEntry {
     /// The task, undo or callback.
     pub task: String,
@@ -121,7 +122,7 @@ impl LogTail {
             self.fields = tasks.iter().flat_map(|task| task.outputs.clone()).chain(run.params).collect();
         }
         if let Some(wanted) = self.task.as_ref().filter(|_| !tasks.is_empty()) {
-            let unknown = Error::usage(unknown_name("task", wanted, tasks.iter().map(|task| &task.name)));
+            let unknown = Error::not_found(unknown_name("task", wanted, tasks.iter().map(|task| &task.name)));
             tasks.retain(|task| task.name == *wanted || task.name.split(':').next() == Some(wanted));
             tasks.first().ok_or(unknown)?;
         }

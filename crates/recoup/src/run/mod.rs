@@ -15,8 +15,7 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use driver::Driver;
 pub(crate) use driver::Shift;
-use edits::Resume;
-pub(crate) use edits::{Edit, Target, ensure_unchanged};
+pub(crate) use edits::{Edit, Resume, Target, ensure_unchanged};
 pub use log::{LogEntry, LogTail};
 pub(crate) use outside::Parked;
 use outside::is_driven;
@@ -76,9 +75,7 @@ impl Engine {
     pub async fn start(&self, request: &RunRequest) -> Result<Started> {
         let shared = &self.0;
         let new = request.resolve(&shared.project, shared.clock.now())?;
-        let by_day = request.names_a_day();
-        let found = read!(shared, |tx| if by_day { shared.run_of_day(tx, &new).await } else { tx.run(&new.id).await })?;
-        let Some(run) = found else {
+        let Some(run) = read!(shared, |tx| shared.stored_for(tx, request, &new).await)? else {
             transact!(shared.store.repeatable(), |tx| shared.queue_runs(tx, vec![new.clone()]).await)?;
             shared.new_runs.send_replace(());
             return Ok(Started { run: new.id, already_complete: false });
@@ -127,7 +124,7 @@ impl Shared {
         }
         let recent = crate::RunFilter { limit: Some(5), ..Default::default() };
         let known = read!(self, |tx| tx.runs(&recent).await)?;
-        Err(Error::usage(unknown_name("run", id, known.iter().map(|run| &run.id))))
+        Err(Error::not_found(unknown_name("run", id, known.iter().map(|run| &run.id))))
     }
 
     pub(crate) async fn acquire_run(&self, id: &str) -> Result<Option<Lease>> {
@@ -165,23 +162,35 @@ impl Shared {
         }
     }
 
-    async fn take_up(self: &Arc<Self>, run: Run, resume: Resume) -> Result<Started> {
+    /// The run in the store that `request`, which resolves to `new`, stands for.
+    pub(crate) async fn stored_for(&self, tx: &mut Tx, request: &RunRequest, new: &Run) -> Result<Option<Run>> {
+        if request.names_a_day() { self.run_of_day(tx, new).await } else { tx.run(&new.id).await }
+    }
+
+    /// Refuses to take a run up if an input file has changed in a way that would be passed over.
+    pub(crate) async fn check_inputs(self: &Arc<Self>, run: &Run, resume: Resume) -> Result<()> {
         let (id, already_complete) = (&run.id, run.state == RunState::Success);
-        if let Some((task, file)) = self.changed_input(&run).await? {
+        if let Some((task, file)) = self.changed_input(run).await? {
             let what = format!("{file} has changed since `{task}` read it");
             if already_complete {
-                return Err(Error::failed(format!(
+                return Err(Error::conflict(format!(
                     "run {id} has succeeded, but {what}. Nothing was done. To take in the new rows, run with another date or \
                      file name"
-                )));
+                )).with_kind(ErrorKind::Failed));
             } else if resume == Resume::Failures {
-                return Err(Error::failed(format!(
+                return Err(Error::conflict(format!(
                     "run {id} is not finished, and {what}. Nothing was done. `recoup resume {id}` goes on with what was read; \
                      to read the file again, first run `recoup clear {id} {task} --why REASON`"
-                )));
+                )).with_kind(ErrorKind::Failed));
             }
             tracing::warn!("{what}; the run goes on with what was read");
         }
+        Ok(())
+    }
+
+    async fn take_up(self: &Arc<Self>, run: Run, resume: Resume) -> Result<Started> {
+        let (id, already_complete) = (&run.id, run.state == RunState::Success);
+        self.check_inputs(&run, resume).await?;
         // A repeated command leaves a run to the process that is at work on it.
         if resume.takes_up(&run) && (resume != Resume::Failures || run.state.is_final() || !self.has_driver(id).await?)
         {

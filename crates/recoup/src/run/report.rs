@@ -19,6 +19,7 @@ use crate::{
 /// A run, its tasks and its items.
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct RunReport {
     /// What a list shows. Its fields can be read on the report itself.
     #[serde(flatten)]
@@ -44,6 +45,7 @@ pub struct RunReport {
 /// One task of a run.
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct TaskReport {
     /// Where it stands.
     pub state: TaskState,
@@ -63,12 +65,14 @@ pub struct TaskReport {
     pub error: Option<String>,
     /// What it gave later tasks.
     #[serde(serialize_with = "plain")]
+    #[cfg_attr(feature = "openapi", schema(value_type = Object))]
     pub outputs: Map,
     /// A batch's books.
     #[serde(flatten)]
     pub tally: Option<Tally>,
     /// The decimal places of those totals that are in minor units.
     #[serde(skip_serializing_if = "IndexMap::is_empty")]
+    #[cfg_attr(feature = "openapi", schema(value_type = IndexMap<String, u32>))]
     pub scales: IndexMap<Text, u32>,
     /// Its items and their money, by state.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]

@@ -114,8 +114,12 @@ impl RunRequest {
 }
 
 impl Project {
-    pub(crate) fn pipeline_named(&self, name: &str) -> Result<&Pipeline> {
-        self.pipelines.get(name).ok_or_else(|| Error::usage(unknown_name("pipeline", name, self.pipelines.keys())))
+    /// The pipeline of this name.
+    ///
+    /// # Errors
+    /// If there is none, with the name that may have been meant.
+    pub fn pipeline_named(&self, name: &str) -> Result<&Pipeline> {
+        self.pipelines.get(name).ok_or_else(|| Error::not_found(unknown_name("pipeline", name, self.pipelines.keys())))
     }
 }
 

@@ -71,7 +71,7 @@ impl Engine {
         until_left(stream::iter(wanted).map(Ok).try_for_each_concurrent(at_once, finish), stop, &shift).await
     }
 
-    async fn stored_or_new(&self, backfill: &Backfill) -> Result<Vec<Run>> {
+    pub(crate) async fn stored_or_new(&self, backfill: &Backfill) -> Result<Vec<Run>> {
         let (shared, new) = (&self.0, self.runs_of(backfill)?);
         read!(shared, |tx| {
             let mut runs = Vec::new();

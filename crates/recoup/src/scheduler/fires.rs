@@ -27,6 +27,7 @@ const SERVER_LEASES: &str = "server:";
 /// A pipeline's schedule, and how it stands.
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct ScheduleSummary {
     /// The pipeline's name.
     pub pipeline: String,

@@ -112,7 +112,7 @@ async fn keep_time(shared: Arc<Shared>, mut fires: Fires, mut shift: watch::Rece
 }
 
 impl Shared {
-    async fn paused_pipelines(&self) -> Result<Vec<String>> {
+    pub(crate) async fn paused_pipelines(&self) -> Result<Vec<String>> {
         Ok(read!(self, |tx| tx.pipelines(true).await)?.into_iter().map(|state| state.name).collect())
     }
 }

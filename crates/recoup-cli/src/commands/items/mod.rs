@@ -15,7 +15,7 @@ use crate::{
         items::{Command, Filter, Intent, Items},
     },
     exit::Result,
-    session::{Session, ensure_known, order, run_id, task_names},
+    session::{Session, order},
 };
 
 pub(super) async fn dispatch(session: &mut Session, args: Items) -> Result {
@@ -55,23 +55,11 @@ impl Intent {
 }
 
 impl Filter {
-    /// The library's filter. A misspelt name is an error, since an empty list would say that all is well.
+    /// The library's filter.
     async fn resolve(self, session: &Session, engine: &Engine) -> Result<ItemFilter> {
-        let Self { state: states, cause, destination, mut run, task, key, open } = self;
-        if let Some(name) = run.take() {
-            let id = run.insert(run_id(engine, &name).await?);
-            if task.is_some() {
-                task_names(engine, id, task.as_deref()).await?;
-            }
-        }
-        let configured = &engine.project().destinations;
-        if let Some(name) = destination.as_ref().filter(|name| !configured.contains_key(*name)) {
-            // A destination that has been removed still has its items.
-            let any = ItemFilter { destination: destination.clone(), limit: Some(1), ..ItemFilter::default() };
-            if engine.items(&any).await?.is_empty() && session.store_only.is_none() {
-                ensure_known("destination", name, configured.keys())?;
-            }
-        }
-        Ok(ItemFilter { states, cause, destination, run, task, key, open, ..ItemFilter::default() })
+        let Self { state: states, cause, destination, run, task, key, open } = self;
+        engine.check_destination_filter(destination.as_deref().filter(|_| session.store_only.is_none())).await?;
+        let filter = ItemFilter { states, cause, destination, run, task, key, open, ..ItemFilter::default() };
+        Ok(engine.with_run_named(filter).await?)
     }
 }

@@ -1,0 +1,9 @@
+//! The web server of `recoup serve`, as programs and browsers reach it.
+
+mod access;
+mod api;
+mod client;
+mod decisions;
+mod listening;
+mod monitoring;
+mod schema;
