@@ -1,7 +1,7 @@
 //! All of Recoup's SQL and migrations, as set-at-a-time operations on a transaction. No policy.
 //!
 //! [`Database`] opens a [`Tx`], and each other module adds the operations on its own tables to `Tx`. SQL is written
-//! once; what differs between SQLite and PostgreSQL is in `driver` and `user`.
+//! once; what differs between SQLite, PostgreSQL and MySQL is in `driver` and `user`.
 
 mod audit;
 mod batches;
@@ -43,7 +43,7 @@ pub use runs::{Queued, RunFilter};
 pub use samples::OpenEvents;
 pub use step::Step;
 pub use tasks::{LogPiece, TaskId};
-pub use user::{Cursor, Statement, Table};
+pub use user::{Cursor, Effect, Statement, Syntax, Table};
 
 /// The stored form of one of Recoup's own types.
 pub fn to_json(value: &impl serde::Serialize) -> String {

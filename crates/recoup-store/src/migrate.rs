@@ -56,6 +56,9 @@ impl Tx {
         let sql = match self.connection {
             Connection::Sqlite(_) => "select 1 from sqlite_schema where name = $1",
             Connection::Postgres(_) => "select 1 where to_regclass($1) is not null",
+            Connection::Mysql(_) => {
+                "select 1 from information_schema.tables where table_schema = database() and table_name = $1"
+            }
         };
         Ok(self.query_first(sql, &args![name]).await?.is_some())
     }
@@ -71,7 +74,7 @@ impl Tx {
     fn queue_schema(&self) -> String {
         let triggers = match self.connection {
             Connection::Sqlite(_) => include_str!("../migrations/0001/queue.sqlite.sql"),
-            Connection::Postgres(_) => include_str!("../migrations/0001/queue.postgres.sql"),
+            _ => include_str!("../migrations/0001/queue.postgres.sql"),
         };
         let schema = [include_str!("../migrations/0001/queue.sql"), triggers].concat();
         [Queue::Outbox, Queue::Alerts].map(|queue| schema.replace("{queue}", queue.table())).concat()

@@ -1,11 +1,11 @@
 //! Receipts: the proof, kept in a database other than the store, of what a task has committed there.
 
-use recoup_core::Result;
+use recoup_core::{Error, Result};
 
 use crate::{
-    Checkpoint, Database, TaskId, Tx,
+    Checkpoint, Database, Syntax, TaskId, Tx,
     batches::{read_checkpoint, swapped},
-    driver::args,
+    driver::{Connection, args},
     transact,
 };
 
@@ -17,6 +17,8 @@ pub struct Receipt {
     /// Rises each time a process takes the task over.
     pub epoch: i64,
     /// What the store must still record of that chunk, in the engine's own form.
+    ///
+    /// `None` after a chunk means that it was torn: a statement committed a part of it, and the rest never followed.
     pub records: Option<String>,
 }
 
@@ -29,23 +31,23 @@ impl Database {
     /// If the database fails.
     pub async fn take_over_receipt(&self, id: TaskId<'_>, generation: i64) -> Result<Receipt> {
         transact!(self.repeatable(), |tx| {
-            if !tx.has_table("recoup_receipt").await? {
-                tx.lock_schema().await?;
-                tx.script(
-                    "create table if not exists recoup_receipt (run_id text not null, task text not null,
-                        generation bigint not null, epoch bigint not null, chunks bigint not null, progress text,
-                        records text, primary key (run_id, task))",
-                )
-                .await?;
-            }
+            tx.prepare_receipts().await?;
             let args = args![id.run, id.task, generation];
             let reset = "update recoup_receipt set generation = $3, chunks = 0, progress = null, records = null
                 where run_id = $1 and task = $2 and generation < $3";
             tx.execute(reset, &args).await?;
-            let take = "insert into recoup_receipt values ($1, $2, $3, 1, 0, null, null)
-                on conflict (run_id, task) do update set epoch = recoup_receipt.epoch + 1
-                returning generation, chunks, progress, epoch, records";
-            let row = tx.query_one(take, &args).await?;
+            let or_else = match tx.syntax() {
+                Syntax::Standard => "on conflict (run_id, task) do update set",
+                Syntax::Mysql => "on duplicate key update",
+            };
+            let take = format!(
+                "insert into recoup_receipt values ($1, $2, $3, 1, 0, null, null)
+                {or_else} epoch = recoup_receipt.epoch + 1"
+            );
+            tx.execute(&take, &args).await?;
+            let read = "select generation, chunks, progress, epoch, records from recoup_receipt
+                where run_id = $1 and task = $2";
+            let row = tx.query_one(read, &args[..2]).await?;
             Ok(Receipt { checkpoint: read_checkpoint(&row)?, epoch: row.int(3)?, records: row.maybe_text(4)? })
         })
     }
@@ -54,14 +56,59 @@ impl Database {
 impl Tx {
     /// Claims the chunk after the stored one. It comes first in its transaction, so a replay never writes twice.
     pub async fn claim_receipt(&mut self, id: TaskId<'_>, epoch: i64, chunk: i64) -> Result<()> {
-        let sql =
-            "update recoup_receipt set chunks = $4 where run_id = $1 and task = $2 and epoch = $3 and chunks = $4 - 1";
+        let sql = "update recoup_receipt set chunks = $4, records = null
+            where run_id = $1 and task = $2 and epoch = $3 and chunks = $4 - 1";
         swapped(self.execute(sql, &args![id.run, id.task, epoch, chunk]).await?)
     }
 
     /// Completes the receipt that [`Tx::claim_receipt`] began.
-    pub async fn fill_receipt(&mut self, id: TaskId<'_>, progress: &str, records: &str) -> Result<()> {
-        let sql = "update recoup_receipt set progress = $3, records = $4 where run_id = $1 and task = $2";
-        swapped(self.execute(sql, &args![id.run, id.task, progress, records]).await?)
+    pub async fn fill_receipt(&mut self, id: TaskId<'_>, epoch: i64, progress: &str, records: &str) -> Result<()> {
+        self.check_can_roll_back().await?;
+        let sql = "update recoup_receipt set progress = $4, records = $5
+            where run_id = $1 and task = $2 and epoch = $3 and chunks > 0 and records is null";
+        let filled = self.execute(sql, &args![id.run, id.task, epoch, progress, records]).await;
+        match filled.map_err(|error| error.context("the chunk's receipt"))? {
+            1 => Ok(()),
+            _ => Err(Error::failed("a statement ended Recoup's transaction, so its work is not recorded")),
+        }
+    }
+
+    /// A trigger, view or join may have written a MyISAM table. The server tells only when asked to roll back.
+    async fn check_can_roll_back(&mut self) -> Result<()> {
+        let Connection::Mysql(connection) = &mut self.connection else { return Ok(()) };
+        connection.script("savepoint probe; rollback to probe").await?;
+        match connection.warning(&["1196"]).await? {
+            None => Ok(()),
+            Some(_) => Err(Error::permanent(
+                "a trigger, view or statement wrote a table that cannot roll back, and those rows stay; remove them, \
+                 and run `alter table … engine = InnoDB` on it",
+            )),
+        }
+    }
+
+    /// Creates the table if it is missing, and refuses a server that may forget a commit.
+    async fn prepare_receipts(&mut self) -> Result<()> {
+        let on_mysql = self.syntax() == Syntax::Mysql;
+        let forgetful = "select 1 from dual where @@innodb_flush_log_at_trx_commit in (0, 2)";
+        if on_mysql && !self.script(forgetful).await?.is_empty() {
+            return Err(Error::failed(
+                "this server may lose committed rows in a crash; run: set global innodb_flush_log_at_trx_commit = 1",
+            ));
+        }
+        if self.has_table("recoup_receipt").await? {
+            return Ok(());
+        }
+        // As text, the keys of the tasks `pay` and `Pay` would be one key to MySQL.
+        let (key, text, options) = match on_mysql {
+            true => ("varbinary(1024)", "longblob", " engine = InnoDB row_format = dynamic"),
+            false => ("text", "text", ""),
+        };
+        let create = format!(
+            "create table if not exists recoup_receipt (run_id {key} not null, task {key} not null, \
+            generation bigint not null, epoch bigint not null, chunks bigint not null, progress {text}, \
+            records {text}, primary key (run_id, task)){options}"
+        );
+        self.lock_schema().await?;
+        self.script(&create).await.map(drop).map_err(|error| error.context(format!("`{create}`")))
     }
 }

@@ -8,9 +8,10 @@ use crate::{
     site::{Cost, Site},
 };
 
-const TABLE: &str = "create table payment (id bigint primary key, ref text not null unique, account text not null,
+pub(crate) const TABLE: &str =
+    "create table payment (id bigint primary key, ref text not null unique, account text not null,
     amount bigint not null, currency text not null, value_date date not null)";
-const PIPELINE: &str = "
+pub(crate) const PIPELINE: &str = "
 store: ${DATABASE_URL}
 pipelines:
   load:
@@ -56,17 +57,21 @@ fn load(site: &Site, rows: u64, duplicates: bool) -> Result<Cost> {
     Ok(cost)
 }
 
-fn row(n: u64, duplicates: bool) -> (i64, String, String, i64) {
+pub(crate) fn row(n: u64, duplicates: bool) -> (i64, String, String, i64) {
     let reference = if duplicates && n % 100 == 99 { n - 50 } else { n };
     let scattered = reference * 2_654_435_761 % (1 << 32);
     (n as i64, format!("TX{scattered:010}"), format!("ACC{:07}", n % 100_000), (100 + n % 999_900) as i64)
 }
 
-fn prepare(site: &Site, rows: u64, duplicates: bool) -> Result {
+pub(crate) fn write_input(site: &Site, rows: u64, duplicates: bool) -> Result {
     let lines = (0..rows)
         .map(|n| row(n, duplicates))
         .map(|(id, key, account, amount)| format!("{id},{key},{account},{amount},EUR,2026-01-15"));
-    site.write("in.csv", ["id,ref,account,amount,currency,value_date".to_owned()].into_iter().chain(lines))?;
+    site.write("in.csv", ["id,ref,account,amount,currency,value_date".to_owned()].into_iter().chain(lines))
+}
+
+fn prepare(site: &Site, rows: u64, duplicates: bool) -> Result {
+    write_input(site, rows, duplicates)?;
     site.write("recoup.yaml", [PIPELINE])?;
     site.sql(TABLE)?;
     site.settle()

@@ -1,6 +1,7 @@
 //! `cargo xtask bench`: times the built binary with full durability, and checks that the work was done.
 
 mod load;
+mod mariadb;
 mod outbox;
 mod payments;
 mod report;
@@ -46,6 +47,8 @@ enum Workload {
     Load,
     /// The same with every 100th row a duplicate.
     LoadDuplicates,
+    /// The rows of `load` into MariaDB, beside bare inserts of 1,000 rows each.
+    LoadMariadb,
     /// Durable tasks that do nothing, in a line of 100 and of 10,000.
     Chain,
     /// 100 commands, in a line and side by side.
@@ -90,6 +93,7 @@ fn run(options: &Options) -> Result {
                     Workload::EventLists => outbox::lists(&site()?, rows(1_000_000)),
                     Workload::EventLatency => outbox::latency(&site()?, rows(1000)),
                     Workload::Load => load::beside_bare(&site()?, &site()?, rows(1_000_000)),
+                    Workload::LoadMariadb => mariadb::beside_bare(&site()?, rows(1_000_000)),
                     Workload::LoadDuplicates => load::with_duplicates(&site()?, rows(1_000_000)),
                 }
             };

@@ -2,11 +2,14 @@
 //!
 //! Whatever cannot be started panics with the reason, so a test never passes by skipping.
 
+mod keeper;
 mod locate;
+mod mariadb;
 mod postgres;
 mod proxy;
 
 pub use locate::{OLDEST_POSTGRES, POSTGRES_BIN_VARIABLE, find_postgres, install_dir, is_root};
+pub use mariadb::{MYSQL_BIN_VARIABLE, Mariadb, find_mariadb, mariadb_dir, mariadb_url};
 pub use postgres::{Postgres, postgres_url};
 pub use proxy::Proxy;
 

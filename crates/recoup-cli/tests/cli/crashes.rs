@@ -42,13 +42,13 @@ fn configure(world: &World, concurrency: u32) {
     );
 }
 
-fn kill(mut running: Running) -> bool {
+pub(crate) fn kill(mut running: Running) -> bool {
     running.signal(Signal::KILL);
     running.wait().code.is_none()
 }
 
 /// Stops a process outside any transaction, which on SQLite nobody could take from it.
-fn freeze(world: &World, running: &mut Running) {
+pub(crate) fn freeze(world: &World, running: &mut Running) {
     until("another process can write", || {
         running.signal(Signal::CONT);
         std::thread::sleep(Duration::from_millis(5));

@@ -11,6 +11,7 @@ mod kafka;
 #[cfg(feature = "kafka")]
 mod kafka_front;
 mod listings;
+mod mysql;
 mod orders;
 mod outbox;
 mod paging;

@@ -1,19 +1,36 @@
-//! Connections and transactions, the same on SQLite and PostgreSQL.
+//! Connections and transactions, the same on SQLite, PostgreSQL and MySQL.
 
 mod args;
+pub(crate) mod mysql;
 pub(crate) mod postgres;
 mod record;
 mod spare;
 pub(crate) mod sqlite;
 
-use std::{path::Path, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    path::Path,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 pub(crate) use args::{Arg, Filter, Rows, args};
-use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
+use futures_util::{
+    StreamExt, TryFutureExt, TryStreamExt,
+    stream::{self, BoxStream},
+};
 pub(crate) use postgres::Planner;
 pub(crate) use record::Record;
 use recoup_core::{Error, ErrorKind, Result};
 use sqlx::{AssertSqlSafe, Executor};
+
+use crate::Syntax;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const NO_ANSWER: &str = "no answer in 10 s";
+
+/// The tables that users' statements write, by name.
+pub(crate) type Tables = Arc<Mutex<HashMap<String, crate::Table>>>;
 
 /// A pool of connections to one database.
 #[derive(Clone)]
@@ -26,6 +43,7 @@ pub struct Database {
 pub(crate) enum Pool {
     Sqlite(sqlite::Pool),
     Postgres(postgres::Pool),
+    Mysql(mysql::Pool),
 }
 
 /// A transaction, or a reader from [`Database::read`]. Dropping it rolls back.
@@ -38,6 +56,7 @@ pub struct Tx {
 pub(crate) enum Connection {
     Sqlite(sqlite::Connection),
     Postgres(postgres::Connection),
+    Mysql(mysql::Connection),
 }
 
 /// The words that differ between databases.
@@ -58,15 +77,39 @@ pub(crate) struct Dialect {
 }
 
 impl Database {
-    /// Checks a URL without connecting: `sqlite:PATH` or `postgres://…`.
+    /// Checks a URL without connecting: `sqlite:PATH`, `postgres://…` or `mysql://…`.
     ///
     /// # Errors
-    /// If it is neither. The message never holds the URL, which may hold a password.
+    /// If it is none of them. The message never holds the URL, which may hold a password.
     pub fn check_url(url: &str) -> Result<()> {
         match sqlite::path(url) {
             Some(path) => sqlite::check(path),
+            None if mysql::is_url(url) => mysql::Options::parse(url).map(drop),
             None => postgres::options(url).map(drop),
         }
+    }
+
+    /// The same for the store's URL.
+    ///
+    /// # Errors
+    /// Also if it is MySQL's.
+    pub fn check_store_url(url: &str) -> Result<()> {
+        if mysql::is_url(url) {
+            return Err(Error::usage(
+                "the store must be SQLite or PostgreSQL; name a MySQL database under `databases`",
+            ));
+        }
+        Self::check_url(url)
+    }
+
+    /// How SQL is written for the database at `url`.
+    pub fn syntax_at(url: &str) -> Syntax {
+        if mysql::is_url(url) { Syntax::Mysql } else { Syntax::Standard }
+    }
+
+    /// How SQL is written for it.
+    pub fn syntax(&self) -> Syntax {
+        if let Pool::Mysql(_) = self.pool { Syntax::Mysql } else { Syntax::Standard }
     }
 
     /// Whether `url` names an SQLite file that [`Database::connect`] would create.
@@ -76,7 +119,7 @@ impl Database {
 
     /// Connects. An SQLite path is relative to `base`, and its file is created if it is missing.
     ///
-    /// PostgreSQL ends a transaction of ours that stays idle for `idle_limit`, so a frozen process loses its locks.
+    /// A server ends a transaction of ours that stays idle for `idle_limit`, so a frozen process loses its locks.
     ///
     /// # Errors
     /// If the database cannot be reached.
@@ -85,6 +128,9 @@ impl Database {
         let (name, pool) = if let Some(path) = sqlite::path(url) {
             let path = base.join(path);
             (format!("SQLite at {}", path.display()), sqlite::Pool::open(&path, connections).await.map(Pool::Sqlite))
+        } else if mysql::is_url(url) {
+            let options = mysql::Options::parse(url)?;
+            (options.describe(), mysql::Pool::open(options, connections, idle_limit).await.map(Pool::Mysql))
         } else {
             let options = postgres::options(url)?;
             let name = postgres::describe(&options);
@@ -109,6 +155,7 @@ impl Database {
         let connection = match &self.pool {
             Pool::Sqlite(pool) => pool.reader().await.map(Connection::Sqlite),
             Pool::Postgres(pool) => pool.reader().await.map(Connection::Postgres),
+            Pool::Mysql(pool) => pool.reader().await.map(Connection::Mysql),
         };
         Ok(Tx { connection: connection.map_err(|error| error.context(&self.name))?, open: false, abandoned: false })
     }
@@ -123,6 +170,7 @@ impl Database {
             Pool::Postgres(pool) => {
                 (pool.acquire(Planner::Users).await.map(Connection::Postgres), &*pool.begin_snapshot)
             }
+            Pool::Mysql(pool) => (pool.snapshot().await.map(Connection::Mysql), ""),
         };
         let mut tx =
             Tx { connection: connection.map_err(|error| error.context(&self.name))?, open: true, abandoned: false };
@@ -135,10 +183,11 @@ impl Database {
         let (connection, begin) = match &self.pool {
             Pool::Sqlite(pool) => (pool.writer().await.map(Connection::Sqlite), "begin immediate"),
             Pool::Postgres(pool) => (pool.acquire(Planner::Ours).await.map(Connection::Postgres), &*pool.begin),
+            Pool::Mysql(pool) => (pool.writer().await.map(Connection::Mysql), ""),
         };
         let mut tx =
             Tx { connection: connection.map_err(|error| error.context(&self.name))?, open: true, abandoned: false };
-        let rows = tx.script(&format!("{begin}; {first}")).await?;
+        let rows = tx.script(format!("{begin}; {first}").trim_start_matches([';', ' '])).await?;
         Ok((tx, rows))
     }
 
@@ -147,6 +196,7 @@ impl Database {
         match &self.pool {
             Pool::Sqlite(pool) => pool.close().await,
             Pool::Postgres(pool) => pool.connections.close().await,
+            Pool::Mysql(pool) => pool.connections.close().await,
         }
     }
 }
@@ -157,15 +207,23 @@ impl Tx {
     /// # Errors
     /// If the commit failed, or its reply was lost. [`Step`](crate::Step) tells the two apart.
     pub async fn commit(mut self) -> Result<()> {
-        // After an error that nobody passed on, PostgreSQL would answer a bare `commit` by rolling back in silence.
-        self.script("select 1; commit").await?;
+        match &mut self.connection {
+            Connection::Mysql(c) => c.commit().await?,
+            // After an error that nobody passed on, PostgreSQL would answer a bare `commit` by rolling back in silence.
+            _ => drop(self.script("select 1; commit").await?),
+        }
         self.ended();
         Ok(())
     }
 
     /// Rolls back, and keeps the connection for the next transaction.
     pub async fn rollback(mut self) {
-        if self.abandoned || self.script("rollback").await.is_err() {
+        let failed = match &mut self.connection {
+            _ if self.abandoned => true,
+            Connection::Mysql(c) => c.rollback().await.is_err(),
+            _ => self.script("rollback").await.is_err(),
+        };
+        if failed {
             self.open = true;
         } else if self.open {
             self.ended();
@@ -204,17 +262,24 @@ impl Tx {
     /// # Errors
     /// If the database fails.
     pub async fn end_savepoint(&mut self, keep: bool) -> Result<()> {
-        let ended = self.script(if keep { "release recoup" } else { "rollback to recoup; release recoup" }).await;
+        let undo = if keep { "" } else { "rollback to recoup; " };
+        let ended = self.script(&format!("{undo}release savepoint recoup")).await;
         if let (Connection::Postgres(connection), false) = (&mut self.connection, keep) {
             connection.planner = None;
         }
         ended.map(drop)
     }
 
+    /// How SQL is written for its database.
+    pub fn syntax(&self) -> Syntax {
+        if let Connection::Mysql(_) = self.connection { Syntax::Mysql } else { Syntax::Standard }
+    }
+
     pub(crate) fn dialect(&self) -> &'static Dialect {
         match self.connection {
             Connection::Sqlite(_) => &sqlite::DIALECT,
             Connection::Postgres(_) => &postgres::DIALECT,
+            Connection::Mysql(_) => &mysql::DIALECT,
         }
     }
 
@@ -222,6 +287,8 @@ impl Tx {
     pub(crate) async fn script(&mut self, sql: &str) -> Result<Vec<Record>> {
         let script = sqlx::raw_sql(AssertSqlSafe(sql));
         match &mut self.connection {
+            Connection::Mysql(_) if sql.is_empty() => Ok(Vec::new()),
+            Connection::Mysql(c) => return c.script(sql).await,
             Connection::Sqlite(c) => c.inner.fetch(script).map_ok(Record::Sqlite).try_collect().await,
             Connection::Postgres(c) => c.inner.fetch(script).map_ok(Record::Postgres).try_collect().await,
         }
@@ -229,8 +296,11 @@ impl Tx {
     }
 
     /// Runs one statement with parameters `$1`, `$2`, ….
-    pub(crate) fn stream(&mut self, sql: &str, args: &[Arg<'_>]) -> BoxStream<'_, Result<Record>> {
+    pub(crate) fn stream<'a>(&'a mut self, sql: &'a str, args: &'a [Arg<'_>]) -> BoxStream<'a, Result<Record>> {
         match &mut self.connection {
+            Connection::Mysql(c) => {
+                c.numbered(sql, args).map_ok(|reply| stream::iter(reply.rows).map(Ok)).try_flatten_stream().boxed()
+            }
             Connection::Sqlite(c) => {
                 c.inner.fetch(sqlite::query(sql, args)).map_ok(Record::Sqlite).map_err(translate).boxed()
             }
@@ -242,7 +312,7 @@ impl Tx {
 
     pub(crate) async fn use_planner(&mut self, planner: Planner) -> Result<()> {
         match &mut self.connection {
-            Connection::Sqlite(_) => Ok(()),
+            Connection::Sqlite(_) | Connection::Mysql(_) => Ok(()),
             Connection::Postgres(c) => c.use_planner(planner).await,
         }
     }
@@ -269,6 +339,7 @@ impl Tx {
     /// The same, with the planner left as it is.
     pub(crate) async fn execute_as_set(&mut self, sql: &str, args: &[Arg<'_>]) -> Result<u64> {
         match &mut self.connection {
+            Connection::Mysql(c) => return Ok(c.numbered(sql, args).await?.matched),
             Connection::Sqlite(c) => c.inner.execute(sqlite::query(sql, args)).await.map(|done| done.rows_affected()),
             Connection::Postgres(c) => {
                 c.inner.execute(postgres::query(sql, args)).await.map(|done| done.rows_affected())
@@ -278,6 +349,8 @@ impl Tx {
     }
 
     /// Runs `sql` with `rows` as its table `v`, in their order. With no rows it does nothing.
+    ///
+    /// On MySQL it must be a query.
     pub(crate) async fn with_rows(&mut self, rows: &Rows<'_>, sql: &str) -> Result<Vec<Record>> {
         if rows.values.is_empty() {
             return Ok(Vec::new());
@@ -290,6 +363,7 @@ impl Tx {
                 c.in_pieces((&head, &tail), (rows.values.len() / rows.width, rows.width), rows.values.iter()).await
             }
             Connection::Postgres(c) => c.with_arrays(rows, sql).await,
+            Connection::Mysql(c) => c.with_rows(rows, sql).await,
         }
     }
 }
@@ -323,17 +397,23 @@ impl Drop for Tx {
             Connection::Sqlite(c) if self.open => c.abort(),
             Connection::Postgres(c) if self.open => c.inner.close_on_drop(),
             Connection::Postgres(c) => c.end_reading(),
-            Connection::Sqlite(_) => {}
+            Connection::Sqlite(_) | Connection::Mysql(_) => {}
         }
     }
+}
+
+/// The pattern for `like` from one in which `*` stands for any text.
+fn like_pattern(pattern: &str) -> String {
+    pattern.replace('\\', r"\\").replace('%', r"\%").replace('_', r"\_").replace('*', "%")
 }
 
 /// Sorts a driver's error by what the caller can do about it.
 pub(crate) fn translate(error: sqlx::Error) -> Error {
     match error {
-        sqlx::Error::Database(error) => match error.try_downcast_ref() {
-            Some(error) => postgres::translate(error),
-            None => sqlite::translate(&*error),
+        sqlx::Error::Database(error) => match (error.try_downcast_ref(), error.try_downcast_ref()) {
+            (Some(error), _) => postgres::translate(error),
+            (_, Some(error)) => mysql::translate(error),
+            _ => sqlite::translate(&*error),
         },
         sqlx::Error::Io(_) | sqlx::Error::PoolTimedOut => Error::new(ErrorKind::Transient, error),
         _ => Error::failed(error),

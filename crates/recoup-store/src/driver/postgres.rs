@@ -16,11 +16,10 @@ use sqlx::{
 use sqlx_core::transaction::TransactionManager;
 
 use super::{
-    Arg, Dialect, Record, Rows,
+    Arg, CONNECT_TIMEOUT, Dialect, NO_ANSWER, Record, Rows, Tables, like_pattern,
     spare::{Connections, Lent},
 };
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const OLDEST_SERVER: u32 = 140_000;
 
 /// Our statements are all index lookups, and queues outgrow their statistics and any cached plan within seconds.
@@ -40,7 +39,7 @@ pub(crate) const DIALECT: Dialect = Dialect {
     for_share: "for share",
     skip_locked: "for update skip locked",
     same_as: "is not distinct from",
-    matches: ("like", |pattern| pattern.replace('\\', r"\\").replace('%', r"\%").replace('_', r"\_").replace('*', "%")),
+    matches: ("like", like_pattern),
     // The planner cannot see through `offset 0`.
     lookup: |table, alias, on| {
         format!("cross join lateral (select * from {table} {alias} where {on} offset 0) {alias}")
@@ -59,9 +58,6 @@ pub(crate) const DIALECT: Dialect = Dialect {
 
 /// The casts that the server wants for the parameters of users' statements, by statement.
 pub(crate) type Casts = Arc<Mutex<HashMap<String, Arc<[String]>>>>;
-
-/// The tables that users' statements write, by name.
-pub(crate) type Tables = Arc<Mutex<HashMap<String, crate::Table>>>;
 
 #[derive(Clone)]
 pub(crate) struct Pool {
@@ -98,7 +94,9 @@ impl Planner {
 
 pub(super) fn options(url: &str) -> Result<PgConnectOptions> {
     if !url.starts_with("postgres://") && !url.starts_with("postgresql://") {
-        return Err(Error::usage("expected sqlite:PATH or postgres://USER:PASSWORD@HOST/DATABASE"));
+        return Err(Error::usage(
+            "expected sqlite:PATH or postgres://USER:PASSWORD@HOST/DATABASE (or mysql://… under `databases`)",
+        ));
     }
     let options: PgConnectOptions = url.parse().map_err(|_| {
         Error::usage("not a valid PostgreSQL URL; characters such as / and # in a password must be percent-encoded")
@@ -117,7 +115,7 @@ impl Pool {
     pub(super) async fn open(options: PgConnectOptions, connections: u32, idle_limit: Duration) -> Result<Self> {
         // A pool hides why it cannot connect, so the first connection is made by hand.
         let first = tokio::time::timeout(CONNECT_TIMEOUT, options.connect()).await;
-        let mut first = first.map_err(|_| Error::failed("no answer in 10 s"))?.map_err(super::translate)?;
+        let mut first = first.map_err(|_| Error::failed(NO_ANSWER))?.map_err(super::translate)?;
         if first.server_version_num().is_some_and(|version| version < OLDEST_SERVER) {
             return Err(Error::failed("Recoup needs PostgreSQL 14 or later"));
         }

@@ -5,19 +5,24 @@ use std::str::FromStr;
 use jiff::Timestamp;
 use recoup_core::{Error, Result};
 use serde::de::DeserializeOwned;
-use sqlx::{Decode, Postgres, Row, Sqlite, postgres::PgRow, sqlite::SqliteRow};
+use sqlx::{Decode, MySql, Postgres, Row, Sqlite, mysql::MySqlRow, postgres::PgRow, sqlite::SqliteRow};
 
-/// One returned row. Its numbers must be `bigint` on PostgreSQL.
+/// One returned row. Its numbers must be `bigint` on PostgreSQL, and no `decimal` on MySQL.
 pub(crate) enum Record {
     Sqlite(SqliteRow),
     Postgres(PgRow),
+    Mysql(MySqlRow),
 }
 
 impl Record {
-    fn get<T: for<'r> Decode<'r, Sqlite> + for<'r> Decode<'r, Postgres>>(&self, column: usize) -> Result<T> {
+    fn get<T: for<'r> Decode<'r, Sqlite> + for<'r> Decode<'r, Postgres> + for<'r> Decode<'r, MySql>>(
+        &self,
+        column: usize,
+    ) -> Result<T> {
         match self {
             Self::Sqlite(row) => row.try_get_unchecked(column),
             Self::Postgres(row) => row.try_get_unchecked(column),
+            Self::Mysql(row) => row.try_get_unchecked(column),
         }
         .map_err(unreadable)
     }

@@ -2,8 +2,12 @@
 
 use std::sync::Arc;
 
-use futures_util::TryStreamExt;
-use jiff::{Timestamp, civil::DateTime, tz::Offset};
+use futures_util::{StreamExt, TryStreamExt};
+use jiff::{
+    Timestamp,
+    civil::DateTime,
+    tz::{Offset, TimeZone},
+};
 use recoup_core::{Columns, Error, Result, Text, Value, unknown_name};
 use sqlx::{
     AssertSqlSafe, Column, Executor, Row, SqlSafeStr, Statement as _, TypeInfo, ValueRef, postgres::PgRow,
@@ -11,10 +15,10 @@ use sqlx::{
 };
 use tokio::{sync::mpsc, task::JoinSet};
 
-use super::{Statement, quote};
+use super::{Statement, mysql};
 use crate::{
     Database, Tx,
-    driver::{Connection, Record, translate},
+    driver::{Connection, Record, mysql::SORTED_BYTES, translate},
 };
 
 const FETCH: usize = 1000;
@@ -42,23 +46,30 @@ impl Cursor {
     ) -> Result<Self> {
         let mut tx = database.snapshot().await?;
         let mut values = [values];
-        let columns = tx.columns_of(query, &values).await?;
+        let (syntax, (columns, collated)) = (database.syntax(), tx.columns_of(query, &values).await?);
         let find = |name: &Text| {
             let found = columns.iter().position(|column| column == name);
             found.ok_or_else(|| Error::failed(unknown_name("key column", name, &*columns)))
         };
         let key_at: Vec<usize> = key.iter().map(find).collect::<Result<_>>()?;
         let exact = key_at.clone();
-        let order = key.iter().map(|name| quote(name)).collect::<Vec<_>>().join(", ");
+        // A collation may hold `a` and `A ` to be equal, and a resume after one would pass over the other.
+        let ordered_by = |at: &usize| match (syntax.quote(&columns[*at]), collated.contains(at)) {
+            (name, true) => format!("cast(convert({name} using utf8mb4) as binary)"),
+            (name, false) => name,
+        };
+        let order = key_at.iter().map(ordered_by).collect::<Vec<_>>().join(", ");
         let mut resume = String::new();
         if let Some(after) = after {
             // Null keys sort last on PostgreSQL. They must still be read, to be refused.
-            let nulls: String = key.iter().map(|name| format!(" or {} is null", quote(name))).collect();
+            let nulls: String = key.iter().map(|name| format!(" or {} is null", syntax.quote(name))).collect();
             resume = format!("where ({order}) > ({}){nulls}", vec![":after"; after.len()].join(", "));
             values[0].extend(after);
         }
-        let ordered =
-            Statement::parse(&format!("select * from ({}) as source {resume} order by {order}", query.source()))?;
+        let ordered = Statement::parse_in(
+            syntax,
+            &format!("select * from ({}) as source {resume} order by {order}", query.source()),
+        )?;
         let (pages_in, pages) = mpsc::channel(1);
         let mut reading = JoinSet::new();
         reading.spawn(async move {
@@ -90,16 +101,23 @@ impl Cursor {
 }
 
 impl Tx {
-    async fn columns_of(&mut self, query: &Statement, values: &[Vec<Value>]) -> Result<Columns> {
+    /// Their names, and the places of those whose order on MySQL is a collation's.
+    async fn columns_of(&mut self, query: &Statement, values: &[Vec<Value>]) -> Result<(Columns, Vec<usize>)> {
         let (sql, _) = self.bind(query, values).await?;
         let sql = AssertSqlSafe(format!("select * from ({sql}) as source limit 0")).into_sql_str();
         fn names(columns: &[impl Column]) -> Columns {
             columns.iter().map(|column| column.name().into()).collect::<Arc<[Text]>>()
         }
         match &mut self.connection {
+            Connection::Mysql(c) => {
+                let prepared = c.inner.prepare(sql).await.map_err(|error| c.server.explain(error))?;
+                let texts = prepared.columns().iter().filter(|column| mysql::is_text(*column));
+                return Ok((names(prepared.columns()), texts.map(Column::ordinal).collect()));
+            }
             Connection::Sqlite(c) => c.inner.prepare(sql).await.map(|prepared| names(prepared.columns())),
             Connection::Postgres(c) => c.inner.prepare(sql).await.map(|prepared| names(prepared.columns())),
         }
+        .map(|names| (names, Vec::new()))
         .map_err(translate)
     }
 
@@ -112,17 +130,25 @@ impl Tx {
         pages: &mpsc::Sender<Result<Vec<Vec<Value>>>>,
     ) -> Result<()> {
         let (sql, args) = self.bind(query, values).await?;
+        let zone = if let Connection::Mysql(c) = &self.connection { c.server.zone.clone() } else { TimeZone::UTC };
         let send = async |rows: Vec<Record>| {
             if rows.iter().any(|row| key.iter().any(|at| is_float(row, *at))) {
                 return Err(Error::failed(
                     "a float cannot be part of `key`, since a read could not resume exactly after it",
                 ));
             }
-            let page = rows.iter().map(read_values).collect::<Result<_>>()?;
+            if rows.iter().any(|row| key.iter().any(|at| is_too_long(row, *at))) {
+                return Err(Error::failed("a text in `key` is too long for the server to sort by"));
+            }
+            let page = rows.iter().map(|row| read_values(row, &zone)).collect::<Result<_>>()?;
             pages.send(Ok(page)).await.map_err(Error::failed)
         };
-        if let Connection::Sqlite(_) = self.connection {
-            let mut chunks = self.stream(&sql, &args).try_chunks(FETCH);
+        if !matches!(self.connection, Connection::Postgres(_)) {
+            let rows = match &mut self.connection {
+                Connection::Mysql(c) => c.stream(&sql, &args).map_ok(Record::Mysql).boxed(),
+                _ => self.stream(&sql, &args),
+            };
+            let mut chunks = rows.try_chunks(FETCH);
             while let Some(rows) = chunks.try_next().await.map_err(|error| error.1)? {
                 send(rows).await?;
             }
@@ -148,13 +174,23 @@ fn is_float(record: &Record, at: usize) -> bool {
             row.try_get_raw(at).is_ok_and(|value| !value.is_null() && value.type_info().name() == "REAL")
         }
         Record::Postgres(row) => row.column(at).type_info().name().starts_with("FLOAT"),
+        Record::Mysql(row) => matches!(row.column(at).type_info().name(), "FLOAT" | "DOUBLE"),
     }
 }
 
-fn read_values(record: &Record) -> Result<Vec<Value>> {
+/// The server needs a few of the bytes that it sorts by for their length.
+fn is_too_long(record: &Record, at: usize) -> bool {
+    let Record::Mysql(row) = record else { return false };
+    row.try_get_unchecked::<&[u8], _>(at).is_ok_and(|bytes| bytes.len() > SORTED_BYTES - 8)
+}
+
+fn read_values(record: &Record, zone: &TimeZone) -> Result<Vec<Value>> {
     let named = |name: &str, value: Result<Value>| value.map_err(|error| error.context(format!("column `{name}`")));
     match record {
         Record::Sqlite(row) => row.columns().iter().map(|c| named(c.name(), sqlite_value(row, c.ordinal()))).collect(),
+        Record::Mysql(row) => {
+            row.columns().iter().map(|c| named(c.name(), mysql::value(row, c.ordinal(), zone))).collect()
+        }
         Record::Postgres(row) => {
             row.columns().iter().map(|c| named(c.name(), postgres_value(row, c.ordinal()))).collect()
         }
@@ -193,7 +229,7 @@ fn postgres_value(row: &PgRow, at: usize) -> Result<Value> {
 }
 
 /// A float as the decimal that it was written from: 0.1 + 0.2 is 0.3.
-fn float(number: f64) -> Result<Value> {
+pub(super) fn float(number: f64) -> Result<Value> {
     let rounded = format!("{number:.*e}", super::statement::FLOAT_DIGITS as usize - 1).parse::<f64>().unwrap_or(number);
     Value::from_number(&rounded.to_string())
         .ok_or_else(|| Error::failed(format!("{number} is out of range; round it or cast it to text in the query")))

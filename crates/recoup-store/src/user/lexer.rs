@@ -2,6 +2,8 @@
 
 use recoup_core::{Error, Result};
 
+use super::Syntax;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
     Word,
@@ -26,27 +28,35 @@ impl Token<'_> {
 }
 
 /// Splits `sql` into statements, each without its semicolon and the space around it.
-pub(super) fn statements(sql: &str) -> Result<Vec<Vec<Token<'_>>>> {
+pub(super) fn statements(syntax: Syntax, sql: &str) -> Result<Vec<Vec<Token<'_>>>> {
     let (mut statements, mut current) = (Vec::new(), Vec::<Token<'_>>::new());
     // The body of a trigger or function holds semicolons, between `begin` and its `end`.
-    let (mut has_body, mut blocks, mut brackets) = (false, 0usize, 0usize);
+    let (mut has_body, mut blocks, mut counted, mut brackets) = (false, 0usize, 0, 0usize);
     let mut rest = sql;
     while !rest.is_empty() {
-        let token = next(rest, current.last())?;
+        let token = next(syntax, rest, current.last())?;
         rest = &rest[token.text.len()..];
         if token.is(";") && blocks == 0 && brackets == 0 {
             statements.push(std::mem::take(&mut current));
             has_body = false;
             continue;
         }
+        // On MySQL a `definer` may come first.
+        let (more, longest_head) = if syntax == Syntax::Mysql { ("event", 18) } else { ("trigger", 8) };
         has_body |= current.first().is_some_and(|first| first.is("create"))
-            && ["trigger", "function", "procedure"].iter().any(|word| token.is(word))
-            && current.len() < 8;
+            && ["trigger", "function", "procedure", more].iter().any(|word| token.is(word))
+            && current.len() < longest_head;
+        let follows_end = || current.iter().rfind(|last| last.kind != Kind::Space).is_some_and(|last| last.is("end"));
         match token.text {
             "(" => brackets += 1,
             ")" => brackets = brackets.saturating_sub(1),
+            _ if has_body && token.is("case") && follows_end() => {}
+            // That `end` closed no block that was counted.
+            _ if has_body && ["if", "loop", "while", "repeat"].iter().any(|word| token.is(word)) && follows_end() => {
+                blocks = counted
+            }
             _ if has_body && (token.is("begin") || token.is("case")) => blocks += 1,
-            _ if token.is("end") => blocks = blocks.saturating_sub(1),
+            _ if token.is("end") => (counted, blocks) = (blocks, blocks.saturating_sub(1)),
             _ => {}
         }
         if !current.is_empty() || token.kind != Kind::Space {
@@ -61,7 +71,7 @@ pub(super) fn statements(sql: &str) -> Result<Vec<Vec<Token<'_>>>> {
     Ok(statements)
 }
 
-fn next<'a>(sql: &'a str, previous: Option<&Token<'_>>) -> Result<Token<'a>> {
+fn next<'a>(syntax: Syntax, sql: &'a str, previous: Option<&Token<'_>>) -> Result<Token<'a>> {
     let first = sql.chars().next().unwrap_or(' ');
     let after = &sql[first.len_utf8()..];
     let starts_name = |text: &str| text.starts_with(|c: char| c.is_alphabetic() || c == '_');
@@ -70,17 +80,26 @@ fn next<'a>(sql: &'a str, previous: Option<&Token<'_>>) -> Result<Token<'a>> {
         let unclosed = || Error::usage(format!("`{}` is never closed", sql.chars().take(30).collect::<String>()));
         sql[from..].find(end).map(|at| from + at + end.len()).ok_or_else(unclosed)
     };
+    let on_mysql = syntax == Syntax::Mysql;
     let (kind, length) = match first {
-        '-' if after.starts_with('-') => (Kind::Space, through(2, "\n").unwrap_or(sql.len())),
+        '#' if on_mysql => (Kind::Space, through(1, "\n").unwrap_or(sql.len())),
+        // To MySQL, `1--1` is 2.
+        '-' if after.starts_with('-') && !(on_mysql && after[1..].starts_with(|c: char| c > ' ')) => {
+            (Kind::Space, through(2, "\n").unwrap_or(sql.len()))
+        }
+        '/' if on_mysql && (after.starts_with("*!") || after.starts_with("*M!")) => {
+            return Err(Error::usage("the server would run what is in a /*! comment; write it out"));
+        }
+        '?' if on_mysql => return Err(Error::usage("write parameters by name, as in :amount, not as ?")),
         '/' if after.starts_with('*') => (Kind::Space, through(2, "*/")?),
-        '\'' if previous.is_some_and(|token| token.is("e")) => {
-            (Kind::Other, escaped_string(sql).map_or_else(|| through(sql.len(), "'"), Ok)?)
+        '\'' | '"' if on_mysql || first == '\'' && previous.is_some_and(|token| token.is("e")) => {
+            (Kind::Other, escaped_string(sql, first).map_or_else(|| through(sql.len(), "'"), Ok)?)
         }
         '\'' | '"' | '`' => (Kind::Other, through(1, &sql[..1])?),
         '$' if after.starts_with(|c: char| c.is_ascii_digit()) => {
             return Err(Error::usage("write parameters by name, as in :amount, not by number"));
         }
-        '$' if after[name_length(after)..].starts_with('$') => {
+        '$' if !on_mysql && after[name_length(after)..].starts_with('$') => {
             let tag = &sql[..name_length(after) + 2];
             (Kind::Other, through(tag.len(), tag)?)
         }
@@ -96,13 +115,13 @@ fn next<'a>(sql: &'a str, previous: Option<&Token<'_>>) -> Result<Token<'a>> {
     Ok(Token { kind, text: &sql[..length] })
 }
 
-/// The length of PostgreSQL's `E'…'` string, in which a backslash escapes.
-fn escaped_string(sql: &str) -> Option<usize> {
+/// The length of a string in which a backslash escapes: MySQL's, or PostgreSQL's `E'…'`.
+fn escaped_string(sql: &str, quote: char) -> Option<usize> {
     let mut characters = sql.char_indices().skip(1).peekable();
     while let Some((at, character)) = characters.next() {
         match character {
-            '\'' if characters.peek().is_none_or(|(_, next)| *next != '\'') => return Some(at + 1),
-            '\\' | '\'' => drop(characters.next()),
+            _ if character == quote && characters.peek().is_none_or(|(_, next)| *next != quote) => return Some(at + 1),
+            _ if character == quote || character == '\\' => drop(characters.next()),
             _ => {}
         }
     }

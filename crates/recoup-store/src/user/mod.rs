@@ -3,7 +3,9 @@
 mod casts;
 mod cursor;
 mod lexer;
+mod mysql;
 mod statement;
+mod syntax;
 mod table;
 mod target;
 
@@ -12,6 +14,7 @@ use std::borrow::Cow;
 pub use cursor::Cursor;
 use recoup_core::Value;
 pub use statement::Statement;
+pub use syntax::{Effect, Syntax};
 pub use table::Table;
 
 use crate::driver::Arg;
@@ -32,8 +35,4 @@ fn sqlite_arg(value: &Value) -> Arg<'_> {
         Value::Bool(flag) => Arg::from(*flag),
         other => text_arg(other),
     }
-}
-
-fn quote(name: &str) -> String {
-    format!("\"{}\"", name.replace('"', "\"\""))
 }

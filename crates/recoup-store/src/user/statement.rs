@@ -5,8 +5,9 @@ use std::sync::{Arc, PoisonError};
 use recoup_core::{Error, Result, Value};
 
 use super::{
+    Effect, Syntax,
     lexer::{self, Kind, Token},
-    sqlite_arg,
+    mysql, sqlite_arg,
     target::{Cell, target},
     text_arg,
 };
@@ -31,19 +32,30 @@ pub struct Statement {
     stored: Vec<Option<Cell>>,
     /// In a plain `insert … values (…)`, where the tuple starts. Many rows then go into one statement.
     tuple_at: Option<usize>,
+    effect: Effect,
+    /// Whether it is an `insert`, `update` or `replace`.
+    stores: bool,
 }
 
 impl Statement {
-    /// Reads one or more statements.
+    /// Reads one or more statements for SQLite or PostgreSQL.
     ///
     /// # Errors
     /// If a quote is not closed, there is no statement, or one would end Recoup's transaction.
     pub fn parse(sql: &str) -> Result<Vec<Self>> {
-        let statements = lexer::statements(sql)?;
+        Self::parse_in(Syntax::Standard, sql)
+    }
+
+    /// The same for any database.
+    ///
+    /// # Errors
+    /// As [`Statement::parse`], and if one would hide errors.
+    pub fn parse_in(syntax: Syntax, sql: &str) -> Result<Vec<Self>> {
+        let statements = lexer::statements(syntax, sql)?;
         if statements.is_empty() {
             return Err(Error::usage("there is no SQL statement here"));
         }
-        statements.iter().map(|tokens| Self::from_tokens(tokens)).collect()
+        statements.iter().map(|tokens| Self::from_tokens(syntax, tokens)).collect()
     }
 
     /// The statement as written.
@@ -56,7 +68,12 @@ impl Statement {
         &self.parameters
     }
 
-    fn from_tokens(tokens: &[Token<'_>]) -> Result<Self> {
+    /// How it stands to the transaction around it.
+    pub fn effect(&self) -> Effect {
+        self.effect
+    }
+
+    fn from_tokens(syntax: Syntax, tokens: &[Token<'_>]) -> Result<Self> {
         if let Some(word) = TRANSACTION_CONTROL.iter().find(|word| tokens[0].is(word)) {
             return Err(Error::usage(format!(
                 "leave out `{word}`: Recoup runs these statements in one transaction of its own"
@@ -73,7 +90,12 @@ impl Statement {
         }
         let source = tokens.iter().map(|token| token.text).collect();
         let (table, stored) = target(tokens);
-        Ok(Self { source, between, parameters, table, stored, tuple_at: tuple_start(tokens) })
+        let (effect, stores) =
+            (syntax.effect(tokens)?, ["insert", "update", "replace", "with"].iter().any(|word| tokens[0].is(word)));
+        // The body of a trigger names tables that creating it does not write.
+        let table = table.filter(|_| !matches!(effect, Effect::Commits { .. }));
+        let tuple_at = tuple_start(tokens).filter(|_| effect == Effect::Transactional);
+        Ok(Self { source, between, parameters, table, stored, tuple_at, effect, stores })
     }
 
     /// The SQL for `rows` rows, with `placeholder(parameter, its number among all)` for each parameter.
@@ -116,31 +138,69 @@ impl Tx {
         let mut left = rows;
         while !left.is_empty() {
             let count = statement.tuple_at.map_or(1, |_| sqlite::piece_size(left.len(), statement.parameters.len()));
-            let (piece, rest) = left.split_at(count);
-            let (sql, args) = self.bind(statement, piece).await?;
-            self.execute_as_set(&sql, &args).await?;
-            left = rest;
+            let (sql, args) = self.bind(statement, &left[..count]).await?;
+            let done = match self.connection {
+                Connection::Mysql(_) => self.run_on_mysql(statement, &left[..count], (sql, args)).await?,
+                _ => self.execute_as_set(&sql, &args).await.map(|_| count)?,
+            };
+            left = &left[done..];
         }
         Ok(())
     }
 
-    /// Refuses a decimal that its column would round.
-    async fn check_stored(&mut self, statement: &Statement, rows: &[Vec<Value>]) -> Result<()> {
-        let mut decimals = Vec::new();
-        for (cell, value) in rows.iter().flat_map(|row| statement.stored.iter().zip(row)) {
-            decimals.extend(cell.as_ref().filter(|_| matches!(value, Value::Decimal(_))).map(|cell| (cell, value)));
+    /// Runs `statement` for as many of `rows` as one packet takes, and gives their number.
+    async fn run_on_mysql<'a>(
+        &mut self,
+        statement: &Statement,
+        rows: &'a [Vec<Value>],
+        mut bound: (String, Vec<Arg<'a>>),
+    ) -> Result<usize> {
+        let mut count = rows.len();
+        if let (Connection::Mysql(connection), 2..) = (&self.connection, count) {
+            count = connection.piece_size(&bound.1, statement.parameters.len());
         }
-        let Some(name) = statement.table.as_ref().filter(|_| !decimals.is_empty()) else { return Ok(()) };
+        if count < rows.len() {
+            bound = self.bind(statement, &rows[..count]).await?;
+        }
+        let Connection::Mysql(connection) = &mut self.connection else { return Ok(count) };
+        match statement.effect {
+            Effect::Transactional => {}
+            // No other task may inherit what it leaves in the session.
+            Effect::Session => connection.inner.close_on_drop(),
+            Effect::Commits { .. } => connection.server.tables.lock().unwrap_or_else(PoisonError::into_inner).clear(),
+        }
+        // Not every statement can be prepared.
+        match &bound {
+            (sql, args) if args.is_empty() => drop(connection.script(sql).await?),
+            (sql, args) => drop(connection.run(sql, args).await?),
+        }
+        if statement.stores {
+            connection.check_nothing_cut().await?;
+        }
+        Ok(count)
+    }
+
+    /// Refuses a decimal that its column would round. On MySQL, so too any value that would change, and a table that
+    /// cannot roll back.
+    async fn check_stored(&mut self, statement: &Statement, rows: &[Vec<Value>]) -> Result<()> {
+        let (mut checked, on_mysql) = (Vec::new(), self.syntax() == Syntax::Mysql);
+        for (cell, value) in rows.iter().flat_map(|row| statement.stored.iter().zip(row)) {
+            checked.extend(
+                cell.as_ref().filter(|_| on_mysql || matches!(value, Value::Decimal(_))).map(|cell| (cell, value)),
+            );
+        }
+        let Some(name) = statement.table.as_ref().filter(|_| on_mysql || !checked.is_empty()) else { return Ok(()) };
         let (known, name) = match &self.connection {
             Connection::Sqlite(_) => (Arc::default(), name.trim_matches(['"', '`'])),
             Connection::Postgres(connection) => (Arc::clone(&connection.tables), name.as_str()),
+            Connection::Mysql(connection) => (Arc::clone(&connection.server.tables), name.trim_matches('`')),
         };
         let cached = known.lock().unwrap_or_else(PoisonError::into_inner).remove(name);
         let table = match cached {
             Some(table) => table,
             None => self.whole_table(name).await?,
         };
-        decimals.into_iter().try_for_each(|(cell, value)| table.check_cell(cell, value))?;
+        checked.into_iter().try_for_each(|(cell, value)| table.check_cell(cell, value))?;
         // It is kept only while it refuses nothing, so that a widened column is noticed.
         known.lock().unwrap_or_else(PoisonError::into_inner).insert(name.to_owned(), table);
         Ok(())
@@ -178,6 +238,16 @@ impl Tx {
                 });
                 Ok((sql, values.map(sqlite_arg).collect()))
             }
+            Connection::Mysql(connection) => {
+                // Bound as text, a decimal would pass through a float.
+                let sql = statement.sql(rows.len(), |parameter, number| {
+                    match &rows[(number - 1) / statement.parameters.len()][parameter] {
+                        Value::Decimal(number) => format!("cast(? as decimal(65, {}))", number.scale()),
+                        _ => "?".to_owned(),
+                    }
+                });
+                Ok((sql, values.map(|value| mysql::arg(value, &connection.server.zone)).collect::<Result<_>>()?))
+            }
             Connection::Postgres(_) => {
                 let casts = self.casts(statement, rows).await?;
                 // A few rows of a plain insert gain less from the user's planner than the two switches cost.
@@ -195,8 +265,8 @@ impl Tx {
 mod tests {
     use super::*;
 
-    fn shapes(sql: &str) -> Vec<String> {
-        let statements = Statement::parse(sql).unwrap();
+    fn shapes(syntax: Syntax, sql: &str) -> Vec<String> {
+        let statements = Statement::parse_in(syntax, sql).unwrap();
         let rows = |statement: &Statement| if statement.tuple_at.is_some() { 2 } else { 1 };
         statements.iter().map(|s| s.sql(rows(s), |at, number| format!("<{}{number}>", s.parameters[at]))).collect()
     }
@@ -224,7 +294,48 @@ mod tests {
                 ],
             ),
         ] {
-            assert_eq!(shapes(sql), expected);
+            assert_eq!(shapes(Syntax::Standard, sql), expected);
+        }
+    }
+
+    #[test]
+    fn mysql_has_other_quotes_comments_and_blocks() {
+        let routine = "create definer = `a`@`%` procedure p() begin if 1 then select 1; end if; \
+            case 1 when 1 then select 2; end case; while 0 do select 3; end while; end";
+        for (sql, expected) in [
+            (
+                r#"select 'it\'s :a;', "\":b", `:c\`, '\\', :d"#,
+                &[r#"select 'it\'s :a;', "\":b", `:c\`, '\\', <d1>"#][..],
+            ),
+            ("select 1 # it's :a;\n, 1--:b -- :c", &["select 1 # it's :a;\n, 1--<b1>"]),
+            ("select a$b$c, @n := :a", &["select a$b$c, @n := <a1>"]),
+            (&format!("{routine}; select 4"), &[routine, "select 4"]),
+        ] {
+            assert_eq!(shapes(Syntax::Mysql, sql), expected);
+        }
+    }
+
+    #[test]
+    fn each_mysql_statement_has_its_effect_or_is_refused() {
+        let commits = |is_repeatable| Ok(Effect::Commits { is_repeatable });
+        for (sql, expected) in [
+            ("update t ignore index (i) set a = 1", Ok(Effect::Transactional)),
+            ("create temporary table t (a int)", Ok(Effect::Session)),
+            ("select 1 into @a", Ok(Effect::Session)),
+            ("create table if not exists t (a int)", commits(true)),
+            ("TRUNCATE t", commits(true)),
+            ("create table t (a int)", commits(false)),
+            ("rename table a to c, b to a, c to b", commits(false)),
+            ("insert low_priority ignore into t values (1)", Err("leave out `ignore`")),
+            ("set session sql_mode = ''", Err("leave out `set session sql_mode")),
+            ("lock tables t write", Err("leave out `lock")),
+            ("/*!50000 commit */", Err("/*! comment")),
+            ("select ?", Err("by name")),
+        ] {
+            match (Statement::parse_in(Syntax::Mysql, sql), expected) {
+                (Err(error), Err(words)) => assert!(error.message().contains(words), "{error}"),
+                (parsed, expected) => assert_eq!(Ok(parsed.unwrap()[0].effect()), expected, "{sql}"),
+            }
         }
     }
 

@@ -10,7 +10,7 @@ pub(super) enum Cell {
     Nth(usize),
 }
 
-/// The table of an `insert` or `update`, and for each parameter the column that takes it as it is.
+/// The table of an `insert`, `update` or `delete`, and for each parameter the column that takes it as it is.
 pub(super) fn target(tokens: &[Token<'_>]) -> (Option<String>, Vec<Option<Cell>>) {
     let code: Vec<_> = tokens.iter().filter(|token| token.kind != Kind::Space).collect();
     let is = |at: usize, words: &[&str]| code.get(at).is_some_and(|token| words.iter().any(|word| token.is(word)));
@@ -18,7 +18,8 @@ pub(super) fn target(tokens: &[Token<'_>]) -> (Option<String>, Vec<Option<Cell>>
     let (mut depth, mut clause, mut commas) = (0, "", 0);
     for (at, token) in code.iter().enumerate() {
         depth += i32::from(token.is("(")) - i32::from(token.is(")"));
-        if depth == 0 && table.is_none() && is(at, &["into", "update"]) {
+        let names_table = is(at, &["into", "update"]) || is(at, &["from"]) && is(0, &["delete"]);
+        if depth == 0 && table.is_none() && names_table {
             let parts = if is(at + 2, &["."]) { 3 } else { 1 };
             table = Some(code.iter().skip(at + 1).take(parts).map(|part| part.text).collect());
         }

@@ -6,9 +6,10 @@ use recoup_store::{Cursor, Statement};
 use crate::{Store, day, decimal, drain, eventually, time};
 
 testbed::on_both_stores!(crate::Store: values_are_the_same_on_both, a_read_resumes_after_a_composite_key, mistakes_are_named);
+on_mariadb!(values_are_the_same_on_both, a_read_resumes_after_a_composite_key, mistakes_are_named);
 
 async fn values_are_the_same_on_both(store: Store) -> Result<()> {
-    let sql = "create table t (id int, amount numeric(9, 2), rate float, name text);
+    let sql = "create table t (id int, amount numeric(9, 2), rate double precision, name text);
         insert into t values (1, 0.10, 41.88, '007'), (1, 0.20, null, null), (2, 5, 1e-7, '한')";
     store.execute(sql).await?;
     let query = "select id, sum(id) as ids, sum(amount) as total, max(rate) as rate, max(name) as name, null as gap
@@ -21,11 +22,13 @@ async fn values_are_the_same_on_both(store: Store) -> Result<()> {
 }
 
 async fn a_read_resumes_after_a_composite_key(store: Store) -> Result<()> {
-    let fill = "create table t (day date, \"No.\" int, fee numeric);
-        insert into t with recursive c(n) as (select 1 union all select n + 1 from c where n < 2500)
-        select case when n % 2 = 0 then date('2027-01-01') else date('2027-01-02') end, n, 0.5 from c";
+    let fill = "create table t (day date, \"No.\" int, fee numeric(9, 2));
+        insert into t with recursive c(i) as (select 1 union all select i + 1 from c where i < 50)
+        select case when n % 2 = 0 then date('2027-01-01') else date('2027-01-02') end, n, 0.5
+        from (select 50 * (a.i - 1) + b.i as n from c a, c b) numbers";
     store.execute(fill).await?;
-    let query = &Statement::parse("select fee, \"No.\", day from t where day >= :day and fee > :fee")?[0];
+    let query =
+        &Statement::parse_in(store.db.syntax(), "select fee, \"No.\", day from t where day >= :day and fee > :fee")?[0];
     let key = ["day".into(), "No.".into()];
     let open =
         async |after| Cursor::open(&store.db, query, vec![day("2027-01-01"), decimal("0.25")], &key, after).await;
@@ -45,7 +48,7 @@ async fn mistakes_are_named(store: Store) -> Result<()> {
     for (query, words) in [
         ("select 1 as idd", "idd"),
         ("select id from absent", "absent"),
-        ("select 1 as id, cast(1e40 as float) as huge", "column `huge`"),
+        ("select 1 as id, 1e40 as huge", "column `huge`"),
     ] {
         let error = store.rows(query, "id").await.unwrap_err();
         assert!(error.message().contains(words), "{error}");

@@ -1,9 +1,22 @@
-//! What the store must do, the same on SQLite and PostgreSQL.
+//! What the store must do, the same on SQLite and PostgreSQL, and on MariaDB for users' tables.
+
+/// Runs each named `async fn(Store) -> Result<()>` on MariaDB.
+macro_rules! on_mariadb {
+    ($($test:ident),* $(,)?) => {
+        mod mariadb {$(
+            #[tokio::test]
+            async fn $test() {
+                super::$test(crate::Store::mariadb().await).await.unwrap();
+            }
+        )*}
+    };
+}
 
 mod cursors;
 mod events;
 mod items;
 mod leases;
+mod mysql;
 mod records;
 mod statements;
 mod steps;
@@ -11,22 +24,28 @@ mod tables;
 
 use std::{
     path::Path,
+    sync::LazyLock,
     time::{Duration, Instant},
 };
 
 use jiff::Timestamp;
 use recoup_core::{Result, Value};
-use recoup_store::{Cursor, Database, Node, Statement, TaskId, Tx, transact};
+use recoup_store::{Cursor, Database, Node, Statement, Syntax, TaskId, Tx, transact};
 
 const MINUTE: Duration = Duration::from_secs(60);
 const TASK: TaskId<'static> = TaskId { run: "run", task: "pay" };
+
+static MARIADB: LazyLock<testbed::Mariadb> = LazyLock::new(|| {
+    let modes = "ANSI_QUOTES,PIPES_AS_CONCAT,NO_BACKSLASH_ESCAPES,ALLOW_INVALID_DATES";
+    testbed::Mariadb::start_with(&[("sql_mode", modes), ("max_allowed_packet", "1M")])
+});
 
 /// A migrated database of its own.
 struct Store {
     db: Database,
     url: String,
     /// Holds the SQLite file.
-    folder: Option<tempfile::TempDir>,
+    _folder: Option<tempfile::TempDir>,
 }
 
 impl Store {
@@ -39,19 +58,29 @@ impl Store {
         Self::open(testbed::postgres_url(), None).await
     }
 
+    /// Its server is lax, as many are, and takes the standard's quotes. It is no store, so it is not migrated.
+    async fn mariadb() -> Self {
+        let url = MARIADB.new_database();
+        Self { db: connect(&url).await.unwrap(), url, _folder: None }
+    }
+
     async fn open(url: String, folder: Option<tempfile::TempDir>) -> Self {
         let db = connect(&url).await.unwrap();
         db.migrate().await.unwrap();
-        Self { db, url, folder }
+        Self { db, url, _folder: folder }
     }
 
     /// The URL of an empty database of the same kind.
     fn empty_url(&self) -> String {
-        if self.on_postgres() { testbed::postgres_url() } else { format!("{}.empty", self.url) }
+        match self.db.syntax() {
+            Syntax::Mysql => MARIADB.new_database(),
+            _ if self.on_postgres() => testbed::postgres_url(),
+            _ => format!("{}.empty", self.url),
+        }
     }
 
     fn on_postgres(&self) -> bool {
-        self.folder.is_none()
+        self.url.starts_with("postgres")
     }
 
     async fn begin(&self) -> Result<Tx> {
@@ -69,7 +98,11 @@ impl Store {
 
     /// The rows of `sql` in the order of its column `key`.
     async fn rows(&self, sql: &str, key: &str) -> Result<Vec<Vec<Value>>> {
-        drain(Cursor::open(&self.db, &Statement::parse(sql)?[0], Vec::new(), &[key.into()], None).await?).await
+        drain(
+            Cursor::open(&self.db, &Statement::parse_in(self.db.syntax(), sql)?[0], Vec::new(), &[key.into()], None)
+                .await?,
+        )
+        .await
     }
 
     /// The same as text, with `|` between values.
@@ -84,7 +117,7 @@ async fn connect(url: &str) -> Result<Database> {
 }
 
 async fn run(tx: &mut Tx, sql: &str, named: &[(&str, Value)]) -> Result<()> {
-    for statement in Statement::parse(sql)? {
+    for statement in Statement::parse_in(tx.syntax(), sql)? {
         let value = |name: &String| named.iter().find(|(given, _)| given == name).unwrap().1.clone();
         tx.run_statement(&statement, &[statement.parameters().iter().map(value).collect()]).await?;
     }

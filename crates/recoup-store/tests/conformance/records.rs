@@ -12,6 +12,7 @@ use recoup_store::{
 use crate::{Store, TASK, connect, decimal, time};
 
 testbed::on_both_stores!(crate::Store: runs, tasks_and_logs, checkpoints, receipts, skips, incidents, audit_trail, destination_orders);
+on_mariadb!(receipts);
 
 fn new_run(id: &str, pipeline: &str, state: RunState, started: i64) -> Run {
     Run {
@@ -101,7 +102,7 @@ async fn receipts(store: Store) -> Result<()> {
     let commit = async |epoch, chunk| {
         transact!(other.repeatable(), |tx| {
             tx.claim_receipt(TASK, epoch, chunk).await?;
-            tx.fill_receipt(TASK, &format!("after {chunk}"), "records").await
+            tx.fill_receipt(TASK, epoch, &format!("after {chunk}"), "records").await
         })
         .map_err(|error| error.kind())
     };

@@ -6,6 +6,7 @@ use recoup_store::Statement;
 use crate::{Store, day, decimal, run, time};
 
 testbed::on_both_stores!(crate::Store: many_rows_are_inserted_in_order, decimals_compare_as_numbers_and_keep_their_digits, text_stays_text);
+on_mariadb!(text_stays_text);
 
 async fn many_rows_are_inserted_in_order(store: Store) -> Result<()> {
     store.execute("create table t (id bigint primary key, note text, amount numeric)").await?;

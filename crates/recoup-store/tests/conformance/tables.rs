@@ -1,7 +1,7 @@
 //! Writing to a user's table.
 
 use recoup_core::{ErrorKind, Result, Value};
-use recoup_store::{Table, transact};
+use recoup_store::{Syntax, Table, transact};
 
 use crate::{Store, day, decimal, time};
 
@@ -13,17 +13,29 @@ testbed::on_both_stores!(crate::Store:
     no_digit_is_lost_unseen,
     errors_have_their_kind,
 );
+on_mariadb!(
+    odd_names_and_odd_text_survive,
+    an_upsert_keeps_the_last_row_of_a_key,
+    existing_rows_name_the_first_difference,
+    no_digit_is_lost_unseen,
+    errors_have_their_kind,
+);
 
-async fn table(store: &Store, name: &str, columns: &[&str]) -> Result<Table> {
+pub(crate) async fn table(store: &Store, name: &str, columns: &[&str]) -> Result<Table> {
     let written: Vec<_> = columns.iter().map(|column| (*column).into()).zip(0..).collect();
     store.db.read().await?.table(name, &written).await
 }
 
-fn slices<const N: usize>(rows: &[[Value; N]]) -> Vec<&[Value]> {
+pub(crate) fn slices<const N: usize>(rows: &[[Value; N]]) -> Vec<&[Value]> {
     rows.iter().map(|row| &row[..]).collect()
 }
 
-async fn write<const N: usize>(store: &Store, table: &Table, rows: &[[Value; N]], key: Option<&[usize]>) -> Result<()> {
+pub(crate) async fn write<const N: usize>(
+    store: &Store,
+    table: &Table,
+    rows: &[[Value; N]],
+    key: Option<&[usize]>,
+) -> Result<()> {
     transact!(store.db.repeatable(), |tx| tx.write_rows(table, &slices(rows), key).await)
 }
 
@@ -67,7 +79,8 @@ async fn existing_rows_name_the_first_difference(store: Store) -> Result<()> {
     let create =
         "create table t (code varchar(9), day date, amount numeric(9, 2), at timestamptz, flag boolean, doc json,
         note text, primary key (code, day))";
-    store.execute(create).await?;
+    let instant = if store.db.syntax() == Syntax::Mysql { "datetime" } else { "timestamptz" };
+    store.execute(&create.replace("timestamptz", instant)).await?;
     let table = table(&store, "t", &["code", "day", "amount", "at", "flag", "doc", "note"]).await?;
     let doc = Value::map([("a", 1.into())]);
     let stored = [7.into(), day("2027-01-15"), decimal("1.50"), time(0).into(), true.into(), doc, Value::Null];
@@ -92,7 +105,7 @@ async fn existing_rows_name_the_first_difference(store: Store) -> Result<()> {
 }
 
 async fn no_digit_is_lost_unseen(store: Store) -> Result<()> {
-    store.execute("create table t (whole bigint, cents numeric(30, 2), rate float, exact text)").await?;
+    store.execute("create table t (whole bigint, cents numeric(30, 2), rate double precision, exact text)").await?;
     let numbers = ["5.00", "1.5", "1.005", "12345678901234567.00", "1234567890123456.78", "123456789012345678901"];
     for column in ["whole", "cents", "rate", "exact"] {
         let table = table(&store, "t", &[column]).await?;
@@ -116,7 +129,8 @@ async fn no_digit_is_lost_unseen(store: Store) -> Result<()> {
 
 async fn errors_have_their_kind(store: Store) -> Result<()> {
     let create = "create table parent (id int primary key); insert into parent values (1);
-        create table t (id integer primary key, n int not null check (n > 0), parent int references parent);
+        create table t (id integer primary key, n int not null check (n > 0), parent int,
+            foreign key (parent) references parent (id));
         insert into t values (1, 1, 1)";
     store.execute(create).await?;
     let table = table(&store, "t", &["id", "n", "parent"]).await?;

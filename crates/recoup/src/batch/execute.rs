@@ -33,6 +33,7 @@ pub(crate) async fn execute(batch: &Batch, held: &Held) -> Result<()> {
 }
 
 async fn run(batch: &Batch, task: &TaskContext, journal: &mut Journal<'_>, may_go_on: &mut bool) -> Result<()> {
+    journal.check_whole("a procedure that `write` calls")?;
     let meaning = batch.meaning();
     match journal.progress.meaning.iter().find(|(part, digest)| meaning.get(*part) != Some(digest)) {
         Some(_) if batch.is_all_or_nothing() && journal.progress.all_or_nothing => journal.restart().await?,

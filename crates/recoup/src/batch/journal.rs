@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use async_trait::async_trait;
 use indexmap::IndexMap;
-use recoup_store::{Checkpoint, Database, NewEvent, NewItem, Queue, Skip, Tx, to_json, transact};
+use recoup_store::{Checkpoint, Database, NewEvent, NewItem, Queue, Skip, TaskId, Tx, to_json, transact};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::Tally;
@@ -49,6 +49,8 @@ pub(crate) struct Journal<'a> {
     checkpoint: Checkpoint,
     pub progress: Progress,
     has_crashes: bool,
+    /// Whether a statement of the next chunk committed by itself, and the chunk then never ended.
+    pub is_torn: bool,
 }
 
 impl Progress {
@@ -65,8 +67,14 @@ impl<'a> Journal<'a> {
             Some(checkpoint) => checkpoint,
             None => transact!(held.lease.step(), |tx| tx.open_checkpoint(id).await)?,
         };
-        let mut journal =
-            Self { held, other: None, progress: Progress::of(&checkpoint)?, checkpoint, has_crashes: held.crashes > 0 };
+        let mut journal = Self {
+            held,
+            other: None,
+            progress: Progress::of(&checkpoint)?,
+            checkpoint,
+            has_crashes: held.crashes > 0,
+            is_torn: false,
+        };
         let Some(name) = database.filter(|_| !journal.progress.done) else { return Ok(journal) };
         let other = held.context.shared.database(Some(name)).await?;
         let receipt = other.take_over_receipt(id, journal.checkpoint.generation).await?;
@@ -77,9 +85,10 @@ impl<'a> Journal<'a> {
             0 if receipt.checkpoint.generation == journal.checkpoint.generation => {
                 transact!(held.lease.step(), |_tx| Ok(()))?
             }
-            1 if receipt.checkpoint.generation == journal.checkpoint.generation => {
-                journal.copy(Progress::of(&receipt.checkpoint)?, &parse(receipt.records.as_deref())?).await?;
-            }
+            1 if receipt.checkpoint.generation == journal.checkpoint.generation => match receipt.records.as_deref() {
+                None => journal.is_torn = true,
+                records => journal.copy(Progress::of(&receipt.checkpoint)?, &parse(records)?).await?,
+            },
             _ => {
                 return Err(Error::failed(format!(
                     "the store has {} chunks of this task and the database `{name}` has {}: one of them was restored or \
@@ -89,6 +98,26 @@ impl<'a> Journal<'a> {
             }
         }
         Ok(journal)
+    }
+
+    /// Refuses to go on after a torn chunk, which `what` was cut off in.
+    pub(crate) fn check_whole(&self, what: &str) -> Result<()> {
+        if !self.is_torn {
+            return Ok(());
+        }
+        let TaskId { run, task } = self.held.context.id();
+        Err(Error::permanent(format!(
+            "{what} commits by itself and was cut off, so nobody knows how much of it is done. Look in the database. \
+             Then finish the task by hand and run `recoup mark`, or undo it and run `recoup clear {run} {task} --why …`"
+        )))
+    }
+
+    /// Lets the work of a torn chunk be done again.
+    pub(crate) async fn pass_over_torn(&mut self) -> Result<()> {
+        if std::mem::take(&mut self.is_torn) {
+            self.copy(self.progress.clone(), &Records::default()).await?;
+        }
+        Ok(())
     }
 
     /// Goes back to the first row. Only for work that is all on the store.
@@ -110,7 +139,7 @@ impl<'a> Journal<'a> {
             tx.claim_receipt(id, epoch, self.checkpoint.chunks + 1).await?;
             let mut progress = self.progress.clone();
             let records = work.apply(tx, &mut progress).await?;
-            tx.fill_receipt(id, &to_json(&progress), &to_json(&records)).await?;
+            tx.fill_receipt(id, epoch, &to_json(&progress), &to_json(&records)).await?;
             Ok((progress, records))
         })
         // Our own commit may have lost its reply. Opening the journal again tells.

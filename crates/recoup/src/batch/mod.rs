@@ -9,6 +9,7 @@ mod execute;
 pub(crate) mod journal;
 mod prepare;
 mod processor;
+pub(crate) mod script;
 mod send;
 mod sink;
 mod source;

@@ -43,7 +43,7 @@ pub(crate) struct Outlet {
 
 impl Checked {
     pub(crate) fn new(project: &Project) -> Result<Self> {
-        Database::check_url(project.store.expose()).under("store")?;
+        Database::check_store_url(project.store.expose()).under("store")?;
         for (name, url) in &project.databases {
             check_name(name).and_then(|()| Database::check_url(url.expose())).under(name).under("databases")?;
         }

@@ -24,4 +24,4 @@ pub(crate) use plan::{Plan, PlannedTask};
 pub use project::{Alerts, Paging, Project};
 pub use secret::Secret;
 pub use sql::Sql;
-pub(crate) use sql::Values;
+pub(crate) use sql::{Values, commits};

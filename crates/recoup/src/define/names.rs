@@ -3,6 +3,7 @@
 use std::{cell::RefCell, collections::BTreeSet};
 
 use recoup_core::graph::Graph;
+use recoup_store::{Database, Syntax};
 
 use super::{Pipeline, Project};
 use crate::{Error, Expression, Result, Template, Text, unknown_name};
@@ -36,6 +37,12 @@ impl<'a> Names<'a> {
 
     pub(crate) fn project(&self) -> &'a Project {
         self.project
+    }
+
+    /// How SQL is written for a database, or else for the store.
+    pub(crate) fn syntax(&self, database: Option<&str>) -> Syntax {
+        let url = database.and_then(|name| self.project.databases.get(name));
+        url.map_or(Syntax::Standard, |url| Database::syntax_at(url.expose()))
     }
 
     pub(crate) fn with(&self, more: &[&'static str]) -> Self {

@@ -1,8 +1,10 @@
 //! Users' SQL, and the values of its `:name` parameters.
 
+use std::ops::Range;
+
 use indexmap::IndexMap;
-use recoup_store::{Statement, Tx};
-use serde::{Deserialize, Serialize};
+use recoup_store::{Effect, Statement, Syntax, Tx};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use super::{Names, Under};
 use crate::{Error, Map, Result, Row, Scope, Template, Text, Value, unknown_name};
@@ -21,8 +23,7 @@ const BUILT_IN: [(&str, &[&str]); 5] = [
 /// A name is looked for in `bind`, then in the row, then among the built-in names, then among the params.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Sql {
-    #[serde(with = "sources")]
-    statements: Vec<Statement>,
+    statements: Readings,
     /// Further parameters.
     pub bind: IndexMap<Text, Template>,
     /// The database to run on. By default the store.
@@ -51,7 +52,7 @@ impl Sql {
     /// # Errors
     /// As [`Sql::parse`].
     pub fn then(mut self, sql: &str) -> Result<Self> {
-        self.statements.extend(Statement::parse(sql)?);
+        self.statements = self.statements.then(sql)?;
         Ok(self)
     }
 
@@ -62,23 +63,40 @@ impl Sql {
         self
     }
 
-    pub(crate) fn statements(&self) -> &[Statement] {
-        &self.statements
+    pub(crate) fn statements(&self, syntax: Syntax) -> Result<&[Statement]> {
+        let Readings { standard, mysql } = &self.statements;
+        if syntax == Syntax::Mysql { mysql } else { standard }.as_deref().map_err(Error::clone)
+    }
+
+    /// Refuses a statement that could not be part of a batch's chunk.
+    pub(crate) fn check_transactional(&self, names: &Names<'_>) -> Result<()> {
+        if self.statements(names.syntax(self.database.as_deref()))?.iter().any(commits) {
+            return Err(Error::usage("on MySQL, DDL commits by itself; move it to an `sql` task").under("sql"));
+        }
+        Ok(())
     }
 
     /// Checks each name. Errors are under `sql`, `bind` or `database`.
     pub(crate) fn check(&self, names: &Names<'_>) -> Result<()> {
-        if self.statements.is_empty() {
+        let statements = self.statements(names.syntax(self.database.as_deref())).under("sql")?;
+        if statements.is_empty() {
             return Err(Error::usage("there is no SQL statement here").under("sql"));
         }
         names.database(self.database.as_deref())?;
+        if statements.iter().any(commits) && statements.iter().any(|statement| statement.effect() == Effect::Session) {
+            return Err(Error::usage(
+                "on MySQL, DDL commits by itself, and variables and temporary tables do not outlast a commit; \
+                 move the DDL to a task of its own",
+            )
+            .under("sql"));
+        }
         for (name, template) in &self.bind {
             names.template(template).under(name).under("bind")?;
         }
         let Some(columns) = names.known_columns() else { return Ok(()) };
         let own = self.bind.keys().chain(columns).chain(names.params()).map(Text::as_str);
         let known: Vec<&str> = own.chain(BUILT_IN.map(|(name, _)| name)).collect();
-        match self.statements.iter().flat_map(Statement::parameters).find(|name| !known.contains(&name.as_str())) {
+        match statements.iter().flat_map(Statement::parameters).find(|name| !known.contains(&name.as_str())) {
             Some(name) => Err(Error::usage(unknown_name("parameter", name, known)).under("sql")),
             None => Ok(()),
         }
@@ -103,12 +121,18 @@ impl Sql {
 
     /// Runs all statements for each of `rows` in turn.
     pub(crate) async fn run(&self, tx: &mut Tx, rows: &[Values<'_>]) -> Result<()> {
+        self.run_part(tx, rows, 0..usize::MAX).await
+    }
+
+    /// The same for the statements at these places.
+    pub(crate) async fn run_part(&self, tx: &mut Tx, rows: &[Values<'_>], part: Range<usize>) -> Result<()> {
+        let statements = self.statements(tx.syntax())?;
         // One statement can take all rows at once. Several may depend on each other's effects.
-        let together = if self.statements.len() == 1 { rows.len().max(1) } else { 1 };
+        let together = if statements.len() == 1 { rows.len().max(1) } else { 1 };
         for rows in rows.chunks(together) {
-            for (at, statement) in self.statements.iter().enumerate() {
+            for (at, statement) in statements.iter().enumerate().take(part.end).skip(part.start) {
                 let arguments = rows.iter().map(|row| self.arguments(statement, *row)).collect::<Result<Vec<_>>>()?;
-                tx.run_statement(statement, &arguments).await.map_err(|error| match self.statements.len() {
+                tx.run_statement(statement, &arguments).await.map_err(|error| match statements.len() {
                     1 => error,
                     _ => error.context(format!("statement {}", at + 1)),
                 })?;
@@ -116,6 +140,11 @@ impl Sql {
         }
         Ok(())
     }
+}
+
+/// Whether a statement commits by itself.
+pub(crate) fn commits(statement: &Statement) -> bool {
+    matches!(statement.effect(), Effect::Commits { .. })
 }
 
 impl<'a> Values<'a> {
@@ -134,17 +163,38 @@ impl<'a> Values<'a> {
     }
 }
 
-mod sources {
-    use recoup_store::Statement;
-    use serde::{Deserialize, Deserializer, Serializer, de::Error};
+/// The statements as each [`Syntax`] reads them, since their database is not known yet when they are parsed.
+#[derive(Debug, Clone)]
+struct Readings {
+    standard: Result<Vec<Statement>>,
+    mysql: Result<Vec<Statement>>,
+}
 
-    pub(super) fn serialize<S: Serializer>(statements: &[Statement], out: S) -> Result<S::Ok, S::Error> {
-        out.collect_seq(statements.iter().map(Statement::source))
+impl Default for Readings {
+    fn default() -> Self {
+        Self { standard: Ok(Vec::new()), mysql: Ok(Vec::new()) }
     }
+}
 
-    pub(super) fn deserialize<'de, D: Deserializer<'de>>(stored: D) -> Result<Vec<Statement>, D::Error> {
-        let parsed: Result<Vec<_>, _> =
-            Vec::<String>::deserialize(stored)?.iter().map(|sql| Statement::parse(sql)).collect();
-        Ok(parsed.map_err(D::Error::custom)?.concat())
+impl Readings {
+    fn then(self, sql: &str) -> Result<Self> {
+        let add = |so_far: Result<_>, syntax| Ok([so_far?, Statement::parse_in(syntax, sql)?].concat());
+        match (add(self.standard, Syntax::Standard), add(self.mysql, Syntax::Mysql)) {
+            (Err(error), Err(_)) => Err(error),
+            (standard, mysql) => Ok(Self { standard, mysql }),
+        }
+    }
+}
+
+impl Serialize for Readings {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        out.collect_seq(self.standard.as_ref().or(self.mysql.as_ref()).into_iter().flatten().map(Statement::source))
+    }
+}
+
+impl<'de> Deserialize<'de> for Readings {
+    fn deserialize<D: Deserializer<'de>>(stored: D) -> Result<Self, D::Error> {
+        let sources = Vec::<String>::deserialize(stored)?;
+        sources.iter().try_fold(Self::default(), |readings, sql| readings.then(sql)).map_err(de::Error::custom)
     }
 }

@@ -16,7 +16,6 @@ use crate::{
         journal::{Journal, Progress, Records, Reopening, Work},
     },
     context::Held,
-    define::Values,
     duration,
 };
 
@@ -100,7 +99,8 @@ async fn work(action: &Action, held: &Held) -> (Verdict, String) {
         return caller.call(held).await;
     }
     let done = match action {
-        Action::Sql(_) | Action::Notify(_) => commit_once(action, held).await,
+        Action::Sql(sql) => batch::script::execute(sql, held).await,
+        Action::Notify(notice) => notify_once(notice, held).await,
         Action::Batch(batch) => batch::execute(batch, held).await,
         Action::Function(function) => {
             let outputs = function(task.clone()).await;
@@ -135,32 +135,28 @@ async fn has_committed(action: &Action, held: &Held) -> bool {
     matches!(opened, Ok(Ok(journal)) if journal.progress.done)
 }
 
-async fn commit_once(action: &Action, held: &Held) -> Result<()> {
+async fn notify_once(notice: &Notice, held: &Held) -> Result<()> {
     let mut reopening = Reopening::default();
     loop {
-        let mut journal = Journal::open(held, database(action)).await?;
+        let mut journal = Journal::open(held, None).await?;
         if journal.progress.done {
             return Ok(());
         }
-        let result = journal.commit(&mut OneStep(action, &held.context)).await;
+        let result = journal.commit(&mut Notifying(notice, &held.context)).await;
         if !reopening.is_worthwhile(&result, 0).await {
-            held.context.shared.new_events.send_if_modified(|()| matches!(action, Action::Notify(_)));
+            held.context.shared.new_events.send_replace(());
             return result;
         }
     }
 }
 
-struct OneStep<'a>(&'a Action, &'a TaskContext);
+struct Notifying<'a>(&'a Notice, &'a TaskContext);
 
 #[async_trait]
-impl Work for OneStep<'_> {
+impl Work for Notifying<'_> {
     async fn apply(&mut self, tx: &mut Tx, progress: &mut Progress) -> Result<Records> {
-        let Self(action, task) = *self;
-        match action {
-            Action::Sql(sql) => sql.run(tx, &[Values::new(&task.vars)]).await?,
-            Action::Notify(notice) => task.shared.notify(tx, &notice.to, &message(notice, task)?).await?,
-            _ => {}
-        }
+        let Self(notice, task) = *self;
+        task.shared.notify(tx, &notice.to, &message(notice, task)?).await?;
         progress.done = true;
         Ok(Records::default())
     }

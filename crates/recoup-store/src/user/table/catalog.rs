@@ -4,14 +4,21 @@ use recoup_core::Result;
 
 use super::{Table, TableColumn};
 use crate::{
-    Tx,
+    Syntax, Tx,
     driver::{Connection, Record, args},
-    user::{quote, statement::FLOAT_DIGITS},
+    user::statement::FLOAT_DIGITS,
 };
 
 /// PostgreSQL's table with the very name `$1`, or else the one that `$1` means as SQL, as in `books.ledger`.
 const NAMED: &str = r#"coalesce(to_regclass(quote_ident($1)),
     case when $1 ~ '^("[^"]+"|[^\s".]+)(\.("[^"]+"|[^\s".]+))?$' then to_regclass($1) end)"#;
+
+/// The index and column name of each part of each unique key. An expression has no name.
+pub(super) type KeyParts = Vec<(String, Option<String>)>;
+
+pub(super) fn key_parts(rows: &[Record]) -> Result<KeyParts> {
+    rows.iter().map(|row| Ok((row.text(0)?, row.maybe_text(1)?))).collect()
+}
 
 impl Tx {
     /// The table with all its columns, of which there are none if there is no such table.
@@ -19,11 +26,12 @@ impl Tx {
         match self.connection {
             Connection::Sqlite(_) => self.sqlite_table(name).await,
             Connection::Postgres(_) => self.postgres_table(name).await,
+            Connection::Mysql(_) => self.mysql_table(name).await,
         }
     }
 
-    /// The index and column name of each part of each unique key. An expression has no name.
-    pub(super) async fn key_parts(&mut self, table: &str) -> Result<Vec<(String, Option<String>)>> {
+    /// The parts of the table's unique keys.
+    pub(super) async fn key_parts(&mut self, table: &Table, name: &str) -> Result<KeyParts> {
         let sql = match self.connection {
             Connection::Sqlite(_) => "select '', name from pragma_table_info($1) where pk > 0 union all
                 select list.name, part.name from pragma_index_list($1) list, pragma_index_info(list.name) part
@@ -36,8 +44,9 @@ impl Tx {
                 where indrelid = {NAMED} and indisunique and indpred is null and place <= indnkeyatts
                 order by indisprimary desc, indexrelid, place"
             ),
+            Connection::Mysql(_) => return Ok(table.key_parts.clone()),
         };
-        self.query(&sql, &args![table]).await?.iter().map(|row| Ok((row.text(0)?, row.maybe_text(1)?))).collect()
+        key_parts(&self.query(&sql, &args![name]).await?)
     }
 
     async fn sqlite_table(&mut self, name: &str) -> Result<Table> {
@@ -63,7 +72,7 @@ impl Tx {
         let traits = self.query_one(traits, &args![name]).await?;
         let (has_triggers, has_clauses) = (traits.flag(0)?, traits.flag(1)?);
         Ok(Table {
-            quoted: quote(name),
+            quoted: Syntax::Standard.quote(name),
             columns: columns.iter().map(read).collect::<Result<_>>()?,
             // `or fail` spares SQLite a journal for each statement, and overrides a table that would ignore or replace
             // a row unseen. It overrides the clauses in a trigger too, so there it is used only if it must be.

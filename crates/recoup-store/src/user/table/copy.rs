@@ -30,7 +30,8 @@ impl Table {
         let binary: Option<Vec<_>> = self.columns.iter().map(|column| Some((column.field, column.binary()?))).collect();
         let binary = binary.filter(|kinds| rows.iter().all(|row| kinds.iter().all(|(at, kind)| kind.holds(&row[*at]))));
         let format = if binary.is_some() { "binary" } else { "text" };
-        let start = format!("copy {} ({}) from stdin (format {format})", self.quoted, self.names());
+        let start =
+            format!("copy {} ({}) from stdin (format {format})", self.quoted, self.names(crate::Syntax::Standard));
         let mut copy = connection.inner.copy_in_raw(&start).await.map_err(translate)?;
         let mut data = if binary.is_some() { BINARY_HEADER.to_vec() } else { Vec::new() };
         for row in rows {

@@ -2,12 +2,13 @@
 
 mod catalog;
 mod copy;
+mod mysql;
 
 use std::collections::HashSet;
 
 use recoup_core::{Decimal, Error, Result, Text, Value, unknown_name};
 
-use super::{quote, sqlite_arg, target::Cell, text_arg};
+use super::{Syntax, sqlite_arg, target::Cell, text_arg};
 use crate::{
     Tx,
     driver::{Arg, Connection, Planner, Rows},
@@ -19,6 +20,8 @@ pub struct Table {
     quoted: String,
     columns: Vec<TableColumn>,
     unique_keys: Vec<Vec<usize>>,
+    /// On MySQL, where they are looked up with the table.
+    key_parts: catalog::KeyParts,
     takes_copy: bool,
     /// SQLite's conflict clause.
     on_failure: &'static str,
@@ -42,6 +45,7 @@ struct TableColumn {
     integers: bool,
     /// Whether text that is no number belongs in it, or is the database's to refuse.
     takes_any_text: bool,
+    mysql: Option<mysql::Type>,
 }
 
 impl Table {
@@ -74,11 +78,12 @@ impl Table {
             Cell::Nth(at) => self.columns.get(*at),
             Cell::Named(name) => self.columns.iter().find(|column| column.name.eq_ignore_ascii_case(name)),
         };
-        column.map_or(Ok(()), |column| column.check(value))
+        column
+            .map_or(Ok(()), |column| column.refuse(value, column.mysql_parameter_fault(value)).and(column.check(value)))
     }
 
-    fn names(&self) -> String {
-        self.columns.iter().map(|column| quote(&column.name)).collect::<Vec<_>>().join(", ")
+    fn names(&self, syntax: Syntax) -> String {
+        self.columns.iter().map(|column| syntax.quote(&column.name)).collect::<Vec<_>>().join(", ")
     }
 
     /// The value of a written column in the table `v` that [`Table::rows`] gives.
@@ -91,14 +96,26 @@ impl Table {
     }
 
     /// `rows` as `n`, the place in `rows`, and `c0`, `c1`, … for the given columns.
-    fn rows<'a>(&self, rows: &[&'a [Value]], columns: &[usize]) -> Rows<'a> {
+    fn rows<'a>(
+        &self,
+        rows: &[&'a [Value]],
+        columns: &[usize],
+        arg: impl Fn(&TableColumn, &'a [Value]) -> Result<Arg<'a>>,
+    ) -> Result<Rows<'a>> {
         let names: String = columns.iter().map(|column| format!(", c{column}")).collect();
         let mut values = Vec::with_capacity(rows.len() * (columns.len() + 1));
         for (n, row) in rows.iter().enumerate() {
             values.push(Arg::from(n));
-            values.extend(columns.iter().map(|column| self.columns[*column].arg(row)));
+            for column in columns {
+                values.push(arg(&self.columns[*column], row)?);
+            }
         }
-        Rows { names: format!("n{names}").into(), width: columns.len() + 1, values }
+        Ok(Rows { names: format!("n{names}").into(), width: columns.len() + 1, values })
+    }
+
+    /// The columns that are in either list.
+    fn needed(&self, key: &[usize], compare: &[usize]) -> Vec<usize> {
+        (0..self.columns.len()).filter(|at| key.contains(at) || compare.contains(at)).collect()
     }
 
     /// How many of `rows` come before the first that repeats a `key`.
@@ -120,7 +137,12 @@ impl TableColumn {
         number.map(|number| number.normalize())
     }
 
+    fn refuse(&self, value: &Value, fault: Option<&str>) -> Result<()> {
+        fault.map_or(Ok(()), |fault| Err(Error::invalid(format!("`{value}` {fault} for the column `{}`", self.name))))
+    }
+
     fn check(&self, value: &Value) -> Result<()> {
+        self.refuse(value, self.mysql_fault(value))?;
         let name = &self.name;
         let fault = match (self.number(value), value) {
             _ if matches!(value, Value::Int(_)) && (self.integers || self.digits.is_none()) => return Ok(()),
@@ -173,6 +195,9 @@ impl Tx {
     pub async fn table(&mut self, name: &str, written: &[(Text, usize)]) -> Result<Table> {
         let mut table = self.whole_table(name).await?;
         if table.columns.is_empty() {
+            if let Connection::Mysql(connection) = &mut self.connection {
+                table.check_hidden(connection).await?;
+            }
             return Err(Error::failed(format!(
                 "there is no table `{name}`; create it first, in an `sql` task for instance"
             )));
@@ -189,7 +214,7 @@ impl Tx {
             };
             table.columns.push(TableColumn { field: *field, ..column.clone() });
         }
-        let parts = self.key_parts(name).await?;
+        let parts = self.key_parts(&table, name).await?;
         let place = |name: &Option<String>| table.columns.iter().position(|column| Some(&column.name) == name.as_ref());
         let keys = parts.chunk_by(|a, b| a.0 == b.0);
         table.unique_keys = keys.filter_map(|key| key.iter().map(|(_, name)| place(name)).collect()).collect();
@@ -201,9 +226,10 @@ impl Tx {
         if rows.is_empty() {
             return Ok(());
         }
-        let (name, names, all) = (&table.quoted, table.names(), (0..table.columns.len()).collect::<Vec<_>>());
+        let (name, names, all) =
+            (&table.quoted, table.names(Syntax::Standard), (0..table.columns.len()).collect::<Vec<_>>());
         let on_conflict = upsert.map_or_else(String::new, |key| {
-            let quoted = |column: &usize| quote(table.column_name(*column));
+            let quoted = |column: &usize| Syntax::Standard.quote(table.column_name(*column));
             let key: Vec<_> = key.iter().map(quoted).collect();
             let set: Vec<_> = all.iter().map(quoted).map(|column| format!("{column} = excluded.{column}")).collect();
             format!(" on conflict ({}) do update set {}", key.join(", "), set.join(", "))
@@ -212,6 +238,7 @@ impl Tx {
         // The table's triggers and foreign keys run statements of their own.
         self.use_planner(Planner::Users).await?;
         match &mut self.connection {
+            Connection::Mysql(connection) => return table.write_to_mysql(connection, rows, upsert).await,
             Connection::Sqlite(connection) => {
                 let head = format!("insert {} into {name} ({names}) values ", table.on_failure);
                 let width = all.len();
@@ -228,7 +255,10 @@ impl Tx {
                 while !left.is_empty() {
                     // One statement may not change a row twice.
                     let (piece, rest) = left.split_at(upsert.map_or(left.len(), |key| table.distinct(left, key)));
-                    stored += connection.with_arrays(&table.rows(piece, &all), &sql).await?.len();
+                    stored += connection
+                        .with_arrays(&table.rows(piece, &all, |column, row| Ok(column.arg(row)))?, &sql)
+                        .await?
+                        .len();
                     left = rest;
                 }
             }
@@ -253,7 +283,19 @@ impl Tx {
         key: &[usize],
         compare: &[usize],
     ) -> Result<Vec<(usize, Option<usize>)>> {
-        let stored = |column: usize| format!("t.{}", quote(table.column_name(column)));
+        let (rows, sql) = match &self.connection {
+            Connection::Mysql(connection) => table.mysql_lookup(&connection.server.zone, rows, (key, compare))?,
+            _ => (
+                table.rows(rows, &table.needed(key, compare), |column, row| Ok(column.arg(row)))?,
+                self.lookup(table, key, compare),
+            ),
+        };
+        let found = self.with_rows(&rows, &sql).await?;
+        found.iter().map(|row| Ok((row.int(0)?, row.maybe_int(1)?.map(|column| column as usize)))).collect()
+    }
+
+    fn lookup(&self, table: &Table, key: &[usize], compare: &[usize]) -> String {
+        let stored = |column: usize| format!("t.{}", Syntax::Standard.quote(table.column_name(column)));
         let same_as = self.dialect().same_as;
         let differs = |column: &usize| match table.columns[*column].cast.as_deref() {
             // `json` has no equality.
@@ -268,9 +310,6 @@ impl Tx {
         let equal: Vec<_> =
             key.iter().map(|column| format!("{} = {}", stored(*column), table.given(*column))).collect();
         let stored = (self.dialect().lookup)(&table.quoted, "t", &equal.join(" and "));
-        let sql = format!("select v.n, cast(case when false then 0{cases} end as bigint) from v {stored}");
-        let needed: Vec<_> = (0..table.columns.len()).filter(|at| key.contains(at) || compare.contains(at)).collect();
-        let found = self.with_rows(&table.rows(rows, &needed), &sql).await?;
-        found.iter().map(|row| Ok((row.int(0)?, row.maybe_int(1)?.map(|column| column as usize)))).collect()
+        format!("select v.n, cast(case when false then 0{cases} end as bigint) from v {stored}")
     }
 }

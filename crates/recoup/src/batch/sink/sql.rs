@@ -24,7 +24,8 @@ struct Statements {
 #[async_trait]
 impl Sink for Sql {
     fn check(&self, names: &Names<'_>) -> Result<()> {
-        Sql::check(self, names)
+        Sql::check(self, names)?;
+        self.check_transactional(names)
     }
 
     fn meaning(&self) -> String {

@@ -49,7 +49,7 @@ impl SqlSource {
 impl Source for SqlSource {
     fn check(&self, names: &Names<'_>) -> Result<()> {
         self.sql.check(names)?;
-        if self.sql.statements().len() > 1 {
+        if self.sql.statements(names.syntax(self.sql.database.as_deref()))?.len() > 1 {
             return Err(Error::usage("a batch reads one query").under("sql"));
         }
         if self.key.is_empty() {
@@ -68,7 +68,7 @@ impl Source for SqlSource {
         let position: Position =
             position.map_or(Ok(Position::default()), serde_json::from_str).map_err(Error::failed)?;
         let database = task.shared.database(self.sql.database.as_deref()).await?;
-        let query = self.sql.statements().first().ok_or_else(|| Error::usage("there is no query"))?;
+        let query = self.sql.statements(database.syntax())?.first().ok_or_else(|| Error::usage("there is no query"))?;
         let arguments = self.sql.arguments(query, Values::new(&task.vars))?;
         let cursor = Cursor::open(database, query, arguments, &self.key, position.key).await?;
         Ok(Box::new(SqlReader { cursor, ahead: VecDeque::new(), ended: false, rows: position.rows }))
