@@ -101,7 +101,7 @@ impl TableColumn {
             (Type::Time(kind, kept), Value::Text(text)) => {
                 let fraction = text.split_once('.').map_or("", |(_, fraction)| fraction.trim_end_matches('0'));
                 // The server would read 01/02/03 as a day in 2001.
-                if *kind != "time(6)" && !text.get(..4).is_some_and(|year| year.parse::<u16>().is_ok()) {
+                if *kind != "time(6)" && !matches!(text.bytes().take_while(u8::is_ascii_digit).count(), 4 | 8 | 14) {
                     return Some("does not start with a year");
                 }
                 let digits = fraction.bytes().all(|byte| byte.is_ascii_digit());
