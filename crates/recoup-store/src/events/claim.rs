@@ -112,7 +112,7 @@ impl Tx {
         // The plan may date from when the table was empty, so it must have no choice but a lookup.
         let content = match self.connection {
             Connection::Postgres(_) => format!("lateral (select * from {table}_event c where {on} offset 0) c on true"),
-            Connection::Sqlite(_) => format!("{table}_event c on {on}"),
+            Connection::Sqlite(_) | Connection::Mysql(_) => format!("{table}_event c on {on}"),
         };
         let sql = format!(
             "{} select e.*, {NONE}, ({}), {EVENT_COLUMNS}

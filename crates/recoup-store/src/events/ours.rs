@@ -32,6 +32,7 @@ impl Tx {
             let hex: String = translate(pattern).bytes().map(|byte| format!("{byte:02x}")).collect();
             match self.connection {
                 Connection::Sqlite(_) => format!("topic {matches} cast(x'{hex}' as text)"),
+                Connection::Mysql(_) => format!("topic {matches} x'{hex}'"),
                 Connection::Postgres(_) => {
                     format!("topic {matches} (select convert_from(decode('{hex}', 'hex'), 'UTF8'))")
                 }
