@@ -1,15 +1,17 @@
-//! Installing PostgreSQL for the tests.
+//! Installing PostgreSQL and Chromium for the tests.
 
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-use testbed::{OLDEST_POSTGRES, POSTGRES_BIN_VARIABLE, find_postgres, install_dir, is_root};
+use testbed::{
+    CHROMEDRIVER, CHROMIUM, OLDEST_POSTGRES, POSTGRES_BIN_VARIABLE, find_postgres, find_program, install_dir, is_root,
+};
 
 use crate::command::{Result, read, run};
 
-const INSTALL: [&str; 4] = ["install", "--yes", "--no-install-recommends", "postgresql"];
+const INSTALL: [&str; 3] = ["install", "--yes", "--no-install-recommends"];
 
 /// Makes sure that [`find_postgres`] finds a server.
 pub(crate) fn ensure_postgres() -> Result {
@@ -22,7 +24,7 @@ pub(crate) fn ensure_postgres() -> Result {
         format!("install PostgreSQL {OLDEST_POSTGRES} or later, and name its bin folder in {POSTGRES_BIN_VARIABLE}");
     let conda = ["micromamba", "mamba", "conda"].into_iter().find(|program| is_on_path(program));
     let installed = match (is_on_path("apt-get"), conda) {
-        (true, _) if is_root() => install_debian(),
+        (true, _) if is_root() => install_debian(&["postgresql"]),
         (_, Some(conda)) => install_conda_forge(conda, &emptied(install_dir())?),
         (true, None) => unpack_debian(&emptied(install_dir())?),
         (false, None) => Err("found no apt-get, micromamba, mamba or conda".into()),
@@ -31,9 +33,19 @@ pub(crate) fn ensure_postgres() -> Result {
     find_postgres().map(drop).map_err(|_| format!("the package is too old or does not run; {advice}").into())
 }
 
-fn install_debian() -> Result {
+/// Installs the browser if it is missing and apt can. Otherwise the one test that needs it fails, and says why.
+pub(crate) fn ensure_chromium() -> Result {
+    let is_installed = find_program(&CHROMIUM).and(find_program(&CHROMEDRIVER)).is_some();
+    if is_installed || !is_root() || !is_on_path("apt-get") {
+        return Ok(());
+    }
+    eprintln!("Installing Chromium for the tests");
+    install_debian(&["chromium", "chromium-driver"])
+}
+
+fn install_debian(packages: &[&str]) -> Result {
     run(Command::new("apt-get").arg("update"))?;
-    run(Command::new("apt-get").args(INSTALL).env("DEBIAN_FRONTEND", "noninteractive"))
+    run(Command::new("apt-get").args(INSTALL).args(packages).env("DEBIAN_FRONTEND", "noninteractive"))
 }
 
 fn install_conda_forge(conda: &str, prefix: &Path) -> Result {
@@ -55,7 +67,7 @@ fn unpack_debian(prefix: &Path) -> Result {
         apt_get
     };
     run(apt_get().arg("update"))?;
-    let plan = read(apt_get().arg("--simulate").args(INSTALL))?;
+    let plan = read(apt_get().arg("--simulate").args(INSTALL).arg("postgresql"))?;
     let packages = plan.lines().filter_map(|line| line.strip_prefix("Inst ")?.split(' ').next());
     run(apt_get().arg("download").args(packages).current_dir(&debs))?;
     for deb in entries(&debs)? {
@@ -89,5 +101,5 @@ fn emptied(folder: PathBuf) -> Result<PathBuf> {
 }
 
 fn is_on_path(program: &str) -> bool {
-    env::split_paths(&env::var_os("PATH").unwrap_or_default()).any(|folder| folder.join(program).is_file())
+    find_program(&[program]).is_some()
 }

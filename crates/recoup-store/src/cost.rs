@@ -150,8 +150,7 @@ const READS: &[(&str, Operation)] = operations![tx:
     tx.event_page(Queue::Outbox, &in_state(EventStatus::Init)),
     tx.event_page(Queue::Outbox, &EventFilter { before: Some(180_000), ..in_state(EventStatus::Critical) }),
 ];
-const WRITES: &[(&str, Operation)] =
-    operations![tx: release(tx), tx.revive_items(OLD, NOW), settle_items(tx), settle_events(tx), find_rows(tx)];
+const WRITES: &[(&str, Operation)] = operations![tx: release(tx), tx.revive_items(OLD, NOW), tx.save_sample(&Default::default(), 90_010), settle_items(tx), settle_events(tx), find_rows(tx)];
 
 fn page(run: Option<&str>, after: i64) -> ItemFilter {
     ItemFilter { run: run.map(Into::into), after: Some(after), limit: Some(10), ..ItemFilter::default() }

@@ -8,7 +8,9 @@ mod mariadb;
 mod postgres;
 mod proxy;
 
-pub use locate::{OLDEST_POSTGRES, POSTGRES_BIN_VARIABLE, find_postgres, install_dir, is_root};
+pub use locate::{
+    CHROMEDRIVER, CHROMIUM, OLDEST_POSTGRES, POSTGRES_BIN_VARIABLE, find_postgres, find_program, install_dir, is_root,
+};
 pub use mariadb::{MYSQL_BIN_VARIABLE, Mariadb, find_mariadb, mariadb_dir, mariadb_url};
 pub use postgres::{Postgres, postgres_url};
 pub use proxy::Proxy;

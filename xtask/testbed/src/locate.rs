@@ -1,4 +1,4 @@
-//! Where PostgreSQL's programs are.
+//! Where the programs of PostgreSQL and Chromium are.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -9,6 +9,18 @@ pub const OLDEST_POSTGRES: u32 = 14;
 
 /// The environment variable that names the folder of the programs, in place of a search.
 pub const POSTGRES_BIN_VARIABLE: &str = "RECOUP_TEST_POSTGRES_BIN";
+
+/// The names under which Chromium is installed.
+pub const CHROMIUM: [&str; 3] = ["chromium", "chromium-browser", "google-chrome"];
+
+/// The names of its WebDriver server.
+pub const CHROMEDRIVER: [&str; 1] = ["chromedriver"];
+
+/// The first of these programs that is on `PATH`.
+pub fn find_program(names: &[&str]) -> Option<PathBuf> {
+    let folders: Vec<_> = env::split_paths(&env::var_os("PATH")?).collect();
+    names.iter().flat_map(|name| folders.iter().map(move |folder| folder.join(name))).find(|path| path.is_file())
+}
 
 /// The folder that holds the programs of a recent enough PostgreSQL server.
 ///

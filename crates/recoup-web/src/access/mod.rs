@@ -15,7 +15,7 @@ use axum::{
 pub(crate) use guard::guard;
 use recoup::{Credential, Error, Project, Result, Rights, operate::Order};
 pub(crate) use sessions::Sessions;
-pub(crate) use sign_in::{SIGN_IN, SIGN_OUT, routes};
+pub(crate) use sign_in::{SIGN_IN, SIGN_OUT, is_own_page, routes};
 use token::Digest;
 pub use token::Token;
 
@@ -104,7 +104,7 @@ impl Operator {
         Order::new(&self.name, why).map_err(|_| Problem::bad_request("give a reason; it goes into the audit trail"))
     }
 
-    fn check_may_operate(&self) -> Result<(), Problem> {
+    pub(crate) fn check_may_operate(&self) -> Result<(), Problem> {
         match self.may_operate {
             true => Ok(()),
             false => Err(Problem::new(StatusCode::FORBIDDEN, format!("`{}` may read, but not operate", self.name))),

@@ -48,7 +48,9 @@ pub(super) async fn finish(response: Response, head: &Parts, access: &Access, op
         if is_for_a_person(head) {
             response = match (problem.status, operator) {
                 (StatusCode::UNAUTHORIZED, _) => ask_to_sign_in(&problem, response.extensions().get(), head, access),
-                (status, Some(operator)) => (status, page(console::error_page(&problem, operator))).into_response(),
+                (status, Some(operator)) => {
+                    (status, page(console::error_page(&problem, operator, head))).into_response()
+                }
                 (status, None) => (status, problem.error).into_response(),
             };
         }

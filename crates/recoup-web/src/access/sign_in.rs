@@ -77,7 +77,7 @@ async fn sign_out(State(app): State<App>, headers: HeaderMap) -> Result<Response
 }
 
 /// Browsers read `//host` and `/\host` as another site, and skip tabs and line breaks as they do.
-fn is_own_page(path: &str) -> bool {
+pub(crate) fn is_own_page(path: &str) -> bool {
     let is_plain = path.bytes().all(|byte| byte.is_ascii_graphic()) && !path.starts_with("/\\");
     is_plain && path.starts_with('/') && !path.starts_with("//") && !path.starts_with(SIGN_IN)
 }

@@ -4,19 +4,70 @@
 //! one of our own pages and from someone who may operate. So a form needs no hidden field, and a `GET` must change
 //! nothing. A [`Problem`], an extractor's refusal or an unknown path reaches a browser as [`error_page`].
 
-use askama::Template;
-use axum::{Router, extract::State, response::Html, routing::get};
+mod assets;
+mod audit;
+mod charts;
+mod confirm;
+mod events;
+mod export;
+mod frame;
+mod incidents;
+mod items;
+mod look;
+mod now;
+mod params;
+mod parts;
+mod pipelines;
+mod runs;
+mod skips;
 
-use crate::{
-    App, Operator, Problem,
-    access::{SIGN_IN, SIGN_OUT},
+use askama::Template;
+use axum::{
+    Router,
+    http::{StatusCode, request::Parts},
+    response::{Html, IntoResponse, Response},
+    routing::get,
 };
+use frame::Frame;
+
+use crate::{App, Operator, Problem, access::SIGN_IN};
 
 /// The exact text of the one `<style>` of [`sign_in_page`], which can fetch no asset.
-pub(crate) const SIGN_IN_STYLE: &str = ":root{color-scheme:light dark;font-family:system-ui}";
+pub(crate) const SIGN_IN_STYLE: &str = include_str!("../../assets/sign-in.css");
+
+type Result<T = Response> = std::result::Result<T, Problem>;
 
 pub(crate) fn routes() -> Router<App> {
-    Router::new().route("/", get(home))
+    Router::new()
+        .route("/", get(now::show))
+        .route("/incidents", get(incidents::list))
+        .route("/incidents/{id}", get(incidents::show))
+        .route("/incidents/{id}/{command}", get(incidents::ask).post(incidents::order))
+        .route("/pipelines", get(pipelines::list))
+        .route("/pipelines/{name}/start", get(pipelines::ask_to_start).post(pipelines::start))
+        .route("/pipelines/{name}/{command}", get(pipelines::ask).post(pipelines::order))
+        .route("/destinations/{name}/resume", get(now::ask_to_resume).post(now::resume))
+        .route("/runs", get(runs::list))
+        .route("/runs/{id}", get(runs::show))
+        .route("/runs/{id}/{command}", get(runs::ask).post(runs::order))
+        .route("/runs/{id}/tasks/{task}", get(runs::show_task))
+        .route("/runs/{id}/tasks/{task}/log", get(runs::download_log))
+        .route("/runs/{id}/tasks/{task}/{command}", get(runs::ask_about_task).post(runs::order_task))
+        .route("/items", get(items::list))
+        .route("/items.csv", get(items::export))
+        .route("/items/review", get(items::review).post(items::decide))
+        .route("/items/{id}", get(items::show))
+        .route("/events", get(events::list))
+        .route("/events.csv", get(events::export))
+        .route("/events/review", get(events::review).post(events::decide))
+        .route("/events/{id}", get(events::show))
+        .route("/skips", get(skips::list))
+        .route("/skips.csv", get(skips::export))
+        .route("/charts", get(charts::show))
+        .route("/audit", get(audit::list))
+        .route("/audit.csv", get(audit::export))
+        .route("/theme", get(frame::choose_theme))
+        .route("/assets/{edition}/{name}", get(assets::serve))
 }
 
 /// A form that posts `token` and `next` to [`SIGN_IN`]. `refusal` says why the last attempt failed.
@@ -25,34 +76,35 @@ pub(crate) fn sign_in_page(next: &str, refusal: Option<&str>) -> askama::Result<
 }
 
 /// What a signed-in person sees of a problem.
-pub(crate) fn error_page(problem: &Problem, operator: &Operator) -> askama::Result<String> {
-    Message { text: &problem.error, operator }.render()
-}
-
-async fn home(State(app): State<App>, operator: Operator) -> Result<Html<String>, Problem> {
-    Ok(Html(Message { text: app.engine().store_name(), operator: &operator }.render()?))
+pub(crate) fn error_page(problem: &Problem, operator: &Operator, head: &Parts) -> askama::Result<String> {
+    let title = match problem.status {
+        StatusCode::NOT_FOUND => "Not found",
+        StatusCode::FORBIDDEN => "Not allowed",
+        status if status.is_server_error() => "Something went wrong",
+        _ => "That could not be done",
+    };
+    ErrorPage { frame: Frame::new(operator.clone(), head), title, problem }.render()
 }
 
 #[derive(Template)]
-#[template(
-    ext = "html",
-    source = r#"<!doctype html><title>Sign in</title><style>{{ SIGN_IN_STYLE|safe }}</style>
-<form method="post" action="{{ SIGN_IN }}">{% if let Some(refusal) = refusal %}<p>{{ refusal }}</p>{% endif %}
-<input type="hidden" name="next" value="{{ next }}"><label>Token <input type="password" name="token"></label>
-<button>Sign in</button></form>"#
-)]
+#[template(path = "sign_in.html")]
 struct SignIn<'a> {
     next: &'a str,
     refusal: Option<&'a str>,
 }
 
 #[derive(Template)]
-#[template(
-    ext = "html",
-    source = r#"<!doctype html><title>Recoup</title><p>{{ text }}</p>
-<form method="post" action="{{ SIGN_OUT }}">{{ operator.name }} <button>Sign out</button></form>"#
-)]
-struct Message<'a> {
-    text: &'a str,
-    operator: &'a Operator,
+#[template(path = "error.html")]
+struct ErrorPage<'a> {
+    frame: Frame,
+    title: &'a str,
+    problem: &'a Problem,
+}
+
+fn page(template: &impl Template) -> Result {
+    Ok(Html(template.render()?).into_response())
+}
+
+fn no_such_command(command: &str) -> Problem {
+    Problem::not_found(format!("there is no command `{command}` here"))
 }

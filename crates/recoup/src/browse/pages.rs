@@ -2,7 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use crate::{AuditEntry, Engine, ItemFilter, ItemSummary, Result, Skip, SkipFilter, engine::read};
+use crate::{
+    AuditEntry, Engine, EventFilter, EventRecord, ItemFilter, ItemSummary, Result, Skip, SkipFilter, engine::read,
+};
 
 /// So many rows are looked at in one statement.
 const STRIDE: usize = 4000;
@@ -36,10 +38,28 @@ impl Engine {
         let stretch = |before| async move {
             let filter = ItemFilter { before, newest_first: true, limit: Some(paging.size + 1), ..filter.clone() };
             let next = read!(self.0, |tx| tx.item_horizon(&filter, STRIDE).await)?;
-            let entries = self.items(&ItemFilter { after: next.map(|id| id - 1).max(filter.after), ..filter }).await?;
+            let within = ItemFilter { after: next.map(|id| id - 1).max(filter.after), ..filter };
+            let mut entries = self.items(&within).await?;
+            let next = entries.get(paging.size).map(|item| item.id).or(next);
+            // A key may hold a masked field, about which a search must tell nothing.
+            let text = within.search.unwrap_or_default().to_lowercase();
+            entries.retain(|item| text.split('*').all(|piece| holds([&item.key, &item.idempotency_key], piece)));
             Ok(Page { entries, next })
         };
         gather(paging, filter.before, stretch, |item| item.id).await
+    }
+
+    /// The events that match, newest first, from `filter.before` on.
+    ///
+    /// # Errors
+    /// If the store fails.
+    pub async fn find_events(&self, filter: &EventFilter, paging: Paging) -> Result<Page<EventRecord, i64>> {
+        let stretch = |before| async move {
+            let found =
+                self.event_page(&EventFilter { before, limit: Some(paging.size + 1), ..filter.clone() }).await?;
+            Ok(Page { entries: found.events, next: found.next })
+        };
+        gather(paging, filter.before, stretch, |event| event.id).await
     }
 
     /// The skipped rows that match and hold `text`, from `filter.after` on.

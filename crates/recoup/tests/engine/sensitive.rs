@@ -76,10 +76,15 @@ async fn everything_shown(engine: &Engine) -> Result<String> {
         (SkipFilter { run: run.clone(), ..SkipFilter::default() }, engine.events(&EventFilter::default()).await?);
     let (record, event) = engine.event(events[0].id).await?;
     assert_eq!(engine.event_page(&EventFilter::default()).await?.events.last(), Some(&record));
+    let paging = recoup::browse::Paging { size: 10, patience: std::time::Duration::MAX };
+    let by_account = ItemFilter { search: Some("7731".into()), ..ItemFilter::default() };
+    let found = engine.item_page(&by_account, paging).await?.entries;
+    assert_eq!(found.is_empty(), !engine.project().show_sensitive, "a search tells what is masked");
     Ok(format!(
         "{:?}",
         (
             (&runs, engine.report(run).await?, engine.logs(run, "leak").await?, engine.skips(&skips).await?),
+            (engine.glance(run).await?, engine.find_events(&EventFilter::default(), paging).await?),
             (&items, engine.item(items[0].id).await?),
             (&events, record, event.key, String::from_utf8(event.payload)),
         )

@@ -75,6 +75,7 @@ async fn live_through(engine: &Engine, clock: &Clock, times: &[Timestamp]) -> Re
         let [statements, refunds] =
             ["statements", "refunds"].map(|name| RunRequest::new(name).date(&day_of(*time).to_string()));
         tokio::try_join!(engine.run(&statements), engine.run(&refunds))?;
+        engine.take_sample().await;
     }
     Ok(())
 }

@@ -2,7 +2,10 @@
 
 mod access;
 mod api;
+mod browser;
+mod chromium;
 mod client;
+mod console;
 mod decisions;
 mod listening;
 mod monitoring;
