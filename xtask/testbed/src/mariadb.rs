@@ -6,10 +6,10 @@ use std::{env, fs};
 
 use crate::{install_dir, keeper::Keeper};
 
-/// The environment variable that names the folder of `mysqld`, in place of a search.
+/// The environment variable that names the folder of `mariadbd` or `mysqld`, in place of a search.
 pub const MYSQL_BIN_VARIABLE: &str = "RECOUP_TEST_MYSQL_BIN";
 
-/// The folder that holds the `mysqld` of MariaDB or MySQL.
+/// The folder that holds `mariadbd` or `mysqld`.
 ///
 /// That is `RECOUP_TEST_MYSQL_BIN` if it is set. Otherwise the first on `PATH`, Debian's, or the one in [`mariadb_dir`].
 ///
@@ -17,9 +17,12 @@ pub const MYSQL_BIN_VARIABLE: &str = "RECOUP_TEST_MYSQL_BIN";
 ///
 /// Says what to do if there is none.
 pub fn find_mariadb() -> Result<PathBuf, String> {
-    let server_in = |folder: &Path| Some(folder.join("mysqld").canonicalize().ok()?.parent()?.to_owned());
+    let server_in = |folder: &Path| {
+        let server = ["mariadbd", "mysqld"].iter().find_map(|name| folder.join(name).canonicalize().ok())?;
+        server.parent().map(Path::to_owned)
+    };
     if let Some(chosen) = env::var_os(MYSQL_BIN_VARIABLE) {
-        let problem = || format!("{MYSQL_BIN_VARIABLE} is {chosen:?}, which holds no mysqld");
+        let problem = || format!("{MYSQL_BIN_VARIABLE} is {chosen:?}, which holds no mariadbd or mysqld");
         return server_in(Path::new(&chosen)).ok_or_else(problem);
     }
     let path = env::var_os("PATH").unwrap_or_default();
@@ -27,7 +30,7 @@ pub fn find_mariadb() -> Result<PathBuf, String> {
     env::split_paths(&path).chain(others).find_map(|folder| server_in(&folder)).ok_or_else(|| {
         format!(
             "the tests need MariaDB or MySQL: run `cargo xtask test`, which installs one, or set {MYSQL_BIN_VARIABLE} \
-             to the folder of its mysqld"
+             to the folder of its server"
         )
     })
 }

@@ -1,14 +1,15 @@
 # The orders of keeper.sh, for MariaDB or MySQL.
 export PATH="$2:$2/../bin:$PATH"
 # An unpacked package does not look for its libraries beside it.
-for libraries in "$2"/../lib/*-linux-*; do
-    [ "$2" = /usr/sbin ] || export LD_LIBRARY_PATH="$libraries"
+for libraries in "$2"/../lib/*-linux-* "$2"/../../lib/*-linux-*; do
+    [ "$2" = /usr/sbin ] || export LD_LIBRARY_PATH="$libraries${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
 done
+if [ -x "$2/mariadbd" ]; then flavour=mariadb; else flavour=mysql; fi
 
-client() { mysql --no-defaults --socket="$home/socket" --user=root --execute="$1"; }
+client() { "$flavour" --no-defaults --socket="$home/socket" --user=root --execute="$1"; }
 
 init() {
-    if [ -x "$bin/mariadbd" ]; then
+    if [ "$flavour" = mariadb ]; then
         mariadb-install-db --defaults-file="$home/my.cnf" --basedir="${bin%/*}" --datadir="$home/data" \
             --auth-root-authentication-method=normal --skip-test-db --force
     else
@@ -19,7 +20,7 @@ init() {
 }
 
 start() {
-    "$bin/mysqld" --defaults-file="$home/my.cnf" --basedir="${bin%/*}" --datadir="$home/data" --tmpdir="$home" \
+    "$bin/${flavour}d" --defaults-file="$home/my.cnf" --basedir="${bin%/*}" --datadir="$home/data" --tmpdir="$home" \
         --socket="$home/socket" --port="$port" >>"$home/server.log" 2>&1 &
     server=$!
     until client 'do 1'; do

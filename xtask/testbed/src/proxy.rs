@@ -55,7 +55,8 @@ impl Proxy {
         let listener = TcpListener::bind("127.0.0.1:0").expect("a free port on 127.0.0.1");
         let address = listener.local_addr().expect("a listener has an address");
         let joint = if url.contains('?') { '&' } else { '?' };
-        let url = format!("{}{joint}sslmode=disable", url.replacen(server, &address.to_string(), 1));
+        let plain = if url.starts_with("mysql") { "disabled" } else { "disable" };
+        let url = format!("{}{joint}sslmode={plain}", url.replacen(server, &address.to_string(), 1));
         let shared = Arc::new(Shared::default());
         let proxy = Self { url, address, shared: shared.clone() };
         thread::spawn(move || accept(&listener, target, &shared));

@@ -6,6 +6,7 @@ use fastrand::Rng;
 use recoup_store::{Database, Statement, Tx};
 use rustix::process::Signal;
 use serde_json::json;
+use testbed::Proxy;
 use tokio::runtime::Runtime;
 
 use crate::{
@@ -99,6 +100,21 @@ fn a_table_with_no_key_holds_each_row_once_after_ten_kills() {
     assert_eq!(task["totals"]["amount"]["written"], "1249987500.00");
     let whole = "select count(distinct id) from ledger where name = concat('한빛 ', id) and amount = id + 0.25";
     assert_eq!((count(), number(&books, whole)), (50_000, 50_000));
+}
+
+#[test]
+fn a_commit_that_is_lost_or_loses_its_reply_repeats_nothing() {
+    for cut in [Proxy::cut_before, Proxy::cut_after] {
+        let (world, books) = worlds(LOAD);
+        write_input(&world, 200);
+        books.execute(LEDGER);
+        let proxy = Proxy::start(&books.store);
+        world.configure(&books.store, &proxy.url());
+        // The first commit takes the receipt over.
+        cut(&proxy, b"commit;", 2);
+        assert_eq!(world.json(0, RUN)["tasks"]["load"]["written"], 200);
+        assert_eq!((proxy.cuts(), number(&books, "select count(*) from ledger")), (1, 200));
+    }
 }
 
 #[test]

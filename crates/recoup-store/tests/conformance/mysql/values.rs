@@ -20,6 +20,7 @@ on_mariadb!(
     a_zero_date_is_not_read_as_null,
     times_are_in_the_zone_of_the_url,
     large_chunks_go_in_pieces,
+    a_table_is_found_by_its_exact_name_in_any_database,
 );
 
 async fn every_type_is_written_found_and_read(store: Store) -> Result<()> {
@@ -189,6 +190,16 @@ async fn times_are_in_the_zone_of_the_url(store: Store) -> Result<()> {
     write(&seoul, &table(&seoul, "t", &["plain", "instant"]).await?, std::slice::from_ref(&row), None).await?;
     assert_eq!(seoul.rows("select * from t", "plain").await?, [row]);
     assert_eq!(store.rows("select * from t", "plain").await?, [[time(9 * 3600).into(), time(0).into()]]);
+    Ok(())
+}
+
+async fn a_table_is_found_by_its_exact_name_in_any_database(store: Store) -> Result<()> {
+    store.execute("create table t (a int); create table T (b int) engine = MyISAM").await?;
+    let (_, database) = store.url.rsplit_once('/').unwrap();
+    let elsewhere = Store::mariadb().await;
+    write(&elsewhere, &table(&elsewhere, &format!("{database}.t"), &["a"]).await?, &[[1.into()]], None).await?;
+    refused(table(&store, "t", &["b"]).await, "`b`");
+    assert_eq!(store.lines("select * from t", "a").await?, ["1"]);
     Ok(())
 }
 
