@@ -1,4 +1,4 @@
-//! `cargo xtask test`: the whole test suite, with the server and browser that it needs.
+//! `cargo xtask test`: the whole test suite, with the servers and browser that it needs.
 
 use std::ffi::OsString;
 
@@ -7,6 +7,7 @@ use crate::install;
 
 pub(crate) fn run(args: impl Iterator<Item = OsString>) -> Result {
     install::ensure_postgres()?;
+    install::ensure_mariadb()?;
     install::ensure_chromium()?;
     let args: Vec<_> = args.collect();
     let mut cargo = command::cargo();
