@@ -1,4 +1,4 @@
-//! A proxy that cuts a PostgreSQL connection at a chosen message.
+//! A proxy that cuts a PostgreSQL or MySQL connection at a chosen message.
 
 use std::collections::HashMap;
 use std::io::{self, BufReader, Read, Write};
@@ -10,7 +10,7 @@ use std::thread;
 /// The tags of Parse, Bind, Describe, Execute, Close and CopyData: a client sends more before it awaits a reply.
 const MORE_FOLLOWS: &[u8] = b"PBDECd";
 
-/// A plain-text proxy on 127.0.0.1 in front of PostgreSQL. Dropping it closes its connections.
+/// A plain-text proxy on 127.0.0.1 in front of the server. Dropping it closes its connections.
 ///
 /// A cut happens once, at the `nth` (from 1) client message that contains the needle, counted over all connections
 /// from the call. The text of a prepared statement is sent only when it is prepared: to cut where one is executed,
@@ -46,6 +46,12 @@ enum Cut {
     After,
 }
 
+#[derive(Clone, Copy)]
+struct Target {
+    address: SocketAddr,
+    is_mysql: bool,
+}
+
 impl Proxy {
     /// Starts a proxy for a URL such as `postgres://user@127.0.0.1:5432/name`.
     pub fn start(url: &str) -> Self {
@@ -55,11 +61,12 @@ impl Proxy {
         let listener = TcpListener::bind("127.0.0.1:0").expect("a free port on 127.0.0.1");
         let address = listener.local_addr().expect("a listener has an address");
         let joint = if url.contains('?') { '&' } else { '?' };
-        let plain = if url.starts_with("mysql") { "disabled" } else { "disable" };
+        let is_mysql = url.starts_with("mysql");
+        let plain = if is_mysql { "disabled" } else { "disable" };
         let url = format!("{}{joint}sslmode={plain}", url.replacen(server, &address.to_string(), 1));
         let shared = Arc::new(Shared::default());
         let proxy = Self { url, address, shared: shared.clone() };
-        thread::spawn(move || accept(&listener, target, &shared));
+        thread::spawn(move || accept(&listener, Target { address: target, is_mysql }, &shared));
         proxy
     }
 
@@ -123,7 +130,7 @@ impl Shared {
     }
 }
 
-fn accept(listener: &TcpListener, target: SocketAddr, shared: &Arc<Shared>) {
+fn accept(listener: &TcpListener, target: Target, shared: &Arc<Shared>) {
     for (id, client) in listener.incoming().flatten().map(Arc::new).enumerate() {
         let mut state = shared.lock();
         if state.closed {
@@ -139,8 +146,8 @@ fn accept(listener: &TcpListener, target: SocketAddr, shared: &Arc<Shared>) {
     }
 }
 
-fn relay(client: &TcpStream, target: SocketAddr, shared: &Shared) -> io::Result<()> {
-    let server = TcpStream::connect(target)?;
+fn relay(client: &TcpStream, target: Target, shared: &Shared) -> io::Result<()> {
+    let server = TcpStream::connect(target.address)?;
     server.set_nodelay(true)?;
     client.set_nodelay(true)?;
     let muted = AtomicBool::new(false);
@@ -149,27 +156,35 @@ fn relay(client: &TcpStream, target: SocketAddr, shared: &Shared) -> io::Result<
             let _ = forward_replies(&server, client, &muted);
             client.shutdown(Shutdown::Both)
         });
-        let _ = forward_requests(client, &server, shared, &muted);
+        let _ = forward_requests(client, &server, target.is_mysql, shared, &muted);
         // The server acts on all that it was sent before it meets the end of input and hangs up. Only then does the
         // client's connection close.
         server.shutdown(Shutdown::Write)
     })
 }
 
-fn forward_requests(client: &TcpStream, mut server: &TcpStream, shared: &Shared, muted: &AtomicBool) -> io::Result<()> {
+fn forward_requests(
+    client: &TcpStream,
+    mut server: &TcpStream,
+    is_mysql: bool,
+    shared: &Shared,
+    muted: &AtomicBool,
+) -> io::Result<()> {
     let mut client = BufReader::new(client);
-    // Only the startup message has no tag.
-    server.write_all(&read_message(&mut client, 0)?)?;
+    if !is_mysql {
+        // Only the startup message has no tag.
+        server.write_all(&read_message(&mut client, 0)?)?;
+    }
     let mut cut = None;
     loop {
-        let message = read_message(&mut client, 1)?;
+        let message = if is_mysql { read_packet(&mut client) } else { read_message(&mut client, 1) }?;
         cut = cut.or_else(|| shared.spring(&message));
         if cut == Some(Cut::Before) {
             return Ok(());
         }
         muted.store(cut.is_some(), Ordering::SeqCst);
         server.write_all(&message)?;
-        if cut.is_some() && !MORE_FOLLOWS.contains(&message[0]) {
+        if cut.is_some() && (is_mysql || !MORE_FOLLOWS.contains(&message[0])) {
             return Ok(());
         }
     }
@@ -183,6 +198,15 @@ fn forward_replies(mut server: &TcpStream, mut client: &TcpStream, muted: &Atomi
         }
     }
     Ok(())
+}
+
+/// Reads MySQL's length of three bytes, a sequence number, and a body.
+fn read_packet(client: &mut impl Read) -> io::Result<Vec<u8>> {
+    let mut packet = vec![0; 4];
+    client.read_exact(&mut packet)?;
+    let length = u32::from_le_bytes([packet[0], packet[1], packet[2], 0]);
+    client.take(length.into()).read_to_end(&mut packet)?;
+    Ok(packet)
 }
 
 /// Reads a tag, a length that counts itself, and a body.

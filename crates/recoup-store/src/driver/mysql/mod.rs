@@ -72,6 +72,8 @@ pub(crate) struct Connection {
     /// Its [`SESSION`], while it is in a transaction.
     session: Option<String>,
     is_running: bool,
+    /// Whether a statement on a user's table is prepared.
+    has_users_statement: bool,
     /// Whether the server may have rolled back. It would take further statements as a new transaction.
     is_rolled_back: bool,
 }
@@ -130,6 +132,7 @@ impl Pool {
             error_number: None,
             session: None,
             is_running: false,
+            has_users_statement: false,
             is_rolled_back: false,
         })
     }
@@ -186,6 +189,10 @@ impl Connection {
     }
 
     async fn end(&mut self, how: &str) -> Result<()> {
+        // MySQL keeps a parameter's type when its column is altered, and would store `007` as `7` in what is now text.
+        if std::mem::take(&mut self.has_users_statement) {
+            self.inner.clear_cached_statements().await.map_err(super::translate)?;
+        }
         self.script(&format!("{how}; set session autocommit = 1, wait_timeout = default, net_write_timeout = default"))
             .await?;
         self.session = None;
@@ -208,11 +215,16 @@ impl Connection {
             sql += if arg.is_some() { "?" } else { "$" };
             sql += if arg.is_some() { rest } else { part };
         }
-        self.run(&sql, &ordered).await
+        self.run_prepared(&sql, &ordered).await
     }
 
-    /// Runs one statement with a `?` for each of `args`.
+    /// Runs one statement on users' tables, with a `?` for each of `args`.
     pub(crate) async fn run<'a>(&mut self, sql: &str, args: &[impl Borrow<Arg<'a>>]) -> Result<Reply> {
+        self.has_users_statement = true;
+        self.run_prepared(sql, args).await
+    }
+
+    async fn run_prepared<'a>(&mut self, sql: &str, args: &[impl Borrow<Arg<'a>>]) -> Result<Reply> {
         let (size, limit) = (packet_size(args), self.server.largest_packet);
         if size > limit {
             return Err(Error::invalid(format!(
@@ -225,7 +237,7 @@ impl Connection {
 
     /// The rows of a query with a `?` for each of `args`, as they come. Only a rollback may follow.
     pub(crate) fn stream(&mut self, sql: &str, args: &[Arg<'_>]) -> impl Stream<Item = Result<MySqlRow>> + use<'_> {
-        self.is_running = true;
+        (self.is_running, self.has_users_statement) = (true, true);
         let server = &self.server;
         self.inner.fetch(sqlx::query_with(AssertSqlSafe(sql), bind(args))).map_err(|error| server.explain(error))
     }

@@ -21,6 +21,7 @@ on_mariadb!(
     a_table_that_cannot_roll_back_is_refused,
     receipts_tell_names_apart_and_show_a_torn_chunk,
     a_session_setting_reaches_no_later_transaction,
+    an_altered_column_takes_values_in_its_new_type,
     what_is_missing_comes_with_its_statement,
 );
 
@@ -130,6 +131,18 @@ async fn a_session_setting_reaches_no_later_transaction(store: Store) -> Result<
     let store = Store { db, ..store };
     store.execute("set foreign_key_checks = 0").await?;
     assert_eq!(store.lines("select @@foreign_key_checks + 0 as checks", "checks").await?, ["1"]);
+    Ok(())
+}
+
+async fn an_altered_column_takes_values_in_its_new_type(store: Store) -> Result<()> {
+    let db = Database::connect(&store.url, Path::new(""), 1, crate::MINUTE).await?;
+    let store = Store { db, ..store };
+    for (change, code) in [("create table t (code int)", 1.into()), ("alter table t modify code text", "007".into())] {
+        store.execute(change).await?;
+        let named = [("code", code)];
+        transact!(store.db.repeatable(), |tx| run(tx, "insert into t values (:code)", &named).await)?;
+    }
+    assert_eq!(store.lines("select * from t", "code").await?, ["007", "1"]);
     Ok(())
 }
 
