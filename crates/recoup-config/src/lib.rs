@@ -21,6 +21,7 @@ mod file_spec;
 mod http;
 mod include;
 mod kafka;
+mod outbox;
 mod pipeline;
 mod project;
 mod redact;

@@ -6,6 +6,7 @@ use crate::{
     Result, alerts,
     console::console,
     destination::destination,
+    outbox::outbox,
     pipeline::pipeline,
     retry::{Policies, policy},
     task::Shared,
@@ -56,9 +57,7 @@ fn rest(top: &mut Fields<'_>, project: &mut Project) -> Result<()> {
     top.set("max_retry_delay", &mut project.max_retry_delay, Node::duration)?;
     top.set("defaults", &mut project.defaults, |node| node.fields(|fields| shared.settings(fields)))?;
     top.set("destinations", &mut project.destinations, |all| all.named(|node| destination(node, policies)))?;
-    top.get("outbox", |node| {
-        node.fields(|outbox| outbox.set("routes", &mut project.routes, |all| all.named(Node::text)))
-    })?;
+    top.get("outbox", |node| outbox(node, project))?;
     top.set("shutdown_grace", &mut project.shutdown_grace, Node::duration)?;
     top.get("alerts", |node| alerts::of_project(node, project))?;
     top.set("sensitive", &mut project.sensitive, Node::names)?;

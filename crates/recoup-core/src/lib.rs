@@ -9,6 +9,7 @@ pub mod deadline;
 pub mod delivery;
 pub mod duration;
 mod error;
+pub mod feed;
 pub mod gate;
 pub mod graph;
 pub mod incident;

@@ -247,6 +247,25 @@ create table recoup_destination (
 -- The outbox and the queue of alerts: see the folder 0001.
 {queues}
 
+-- Other services' outboxes, and how far each has been read.
+create table recoup_feed (
+    name text not null primary key,
+    position text not null
+);
+
+-- The polled rows that are taken, until each has been told the end of its event.
+create table recoup_feed_link (
+    feed text not null,
+    row_id text not null,
+    digest text not null,
+    event bigint not null,
+    taken_at bigint not null,
+    stage bigint not null,
+    shown text,
+    primary key (feed, row_id)
+){compact};
+create index recoup_feed_link_stage on recoup_feed_link (feed, stage, event);
+
 -- A consumer inserts here in the transaction that applies an event, so that a repeat collides.
 create table recoup_inbox (
     consumer text not null,

@@ -57,6 +57,7 @@ const FILL: &str = "
     insert into recoup_skip select 'old', 'pay', n, '', n, 'invalid', '', '', null from n;
     insert into recoup_checkpoint select 'r' || n, 'pay', 0, 0, null from n where n <= 20000;
     insert into recoup_sample select n, 0, 0, 0, 0, 0, 0 from n where n between 90000 and 110000;
+    insert into recoup_feed_link select 'shop', 'r' || n, '', n, 0, case when n > 199900 then 0 else 1 end, null from n;
     insert into ledger select n, n from n";
 
 type Operation = for<'a> fn(&'a mut Tx) -> LocalBoxFuture<'a, Result<()>>;
@@ -87,6 +88,9 @@ const READS: &[(&str, Operation)] = operations![tx:
     tx.incidents(&crate::IncidentFilter::unresolved()),
     tx.item_groups(crate::Concerned::Critical("bank")),
     tx.critical_events(),
+    tx.links_of("shop", &["r7", "r150000", "none"]),
+    tx.link_news("shop", crate::Stage::InWindow, 0, 10),
+    tx.link_news("shop", crate::Stage::Aside, 150_000, 10),
     tx.pending_digests(Some("r7")),
     tx.open_items(OLD),
     tx.open_items(TaskId { run: "open", ..OLD }),
@@ -150,7 +154,7 @@ const READS: &[(&str, Operation)] = operations![tx:
     tx.event_page(Queue::Outbox, &in_state(EventStatus::Init)),
     tx.event_page(Queue::Outbox, &EventFilter { before: Some(180_000), ..in_state(EventStatus::Critical) }),
 ];
-const WRITES: &[(&str, Operation)] = operations![tx: release(tx), tx.revive_items(OLD, NOW), tx.save_sample(&Default::default(), 90_010), settle_items(tx), settle_events(tx), find_rows(tx)];
+const WRITES: &[(&str, Operation)] = operations![tx: release(tx), tx.revive_items(OLD, NOW), tx.save_sample(&Default::default(), 90_010), settle_items(tx), settle_events(tx), find_rows(tx), tx.remove_links("shop", &["r7", "r150000"])];
 
 fn page(run: Option<&str>, after: i64) -> ItemFilter {
     ItemFilter { run: run.map(Into::into), after: Some(after), limit: Some(10), ..ItemFilter::default() }

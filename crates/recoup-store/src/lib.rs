@@ -11,6 +11,7 @@ mod destinations;
 mod driver;
 mod edits;
 mod events;
+mod feed;
 mod incidents;
 mod items;
 mod leases;
@@ -32,6 +33,7 @@ pub use events::{
     Backend, Backlog, CommitFailure, DueEvent, Event, EventFailure, EventFilter, EventPage, EventRecord, EventStatus,
     Hold, Message, NewEvent, Queue, Topics, Window,
 };
+pub use feed::{Fate, Link, LinkNews, Mark, OutboxTable, Seen, Stage};
 pub use incidents::{Concerned, IncidentFilter, ItemGroup, Retries};
 pub use items::{Attempt, Item, ItemFilter, ItemSums, KeyRule, KnownKey, NewItem, OpenItems, Release, Submission, Sum};
 pub use leases::{Lease, Node};

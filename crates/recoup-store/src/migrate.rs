@@ -4,16 +4,23 @@ use recoup_core::{Error, Result};
 
 use crate::{
     Database, Queue, Tx,
-    driver::{Connection, args},
+    driver::{Connection, args, postgres, sqlite},
     transact,
 };
 
 const MIGRATIONS: &[&str] = &[include_str!("../migrations/0001.sql")];
 
+const VERSIONS: &str = "create table if not exists recoup_schema (version bigint not null primary key)";
+
 /// The format that this build reads and writes.
 pub const FORMAT_VERSION: usize = MIGRATIONS.len();
 
 impl Database {
+    /// The statements with which [`Database::migrate`] would set up an empty store at `url`.
+    pub fn store_schema(url: &str) -> String {
+        format!("begin;\n{VERSIONS};\n\n{}commit;\n", steps(sqlite::path(url).is_some()).collect::<String>())
+    }
+
     /// Brings the store to [`FORMAT_VERSION`], and gives the version that it had. A current store sees no DDL.
     ///
     /// # Errors
@@ -25,11 +32,10 @@ impl Database {
             }
             transact!(self.repeatable(), |tx| {
                 tx.lock_schema().await?;
-                tx.script("create table if not exists recoup_schema (version bigint not null primary key)").await?;
+                tx.script(VERSIONS).await?;
                 let found = tx.format_version().await?;
-                for (done, migration) in MIGRATIONS.iter().enumerate().skip(found) {
-                    tx.script(&tx.fill_in(&migration.replace("{queues}", &tx.queue_schema()))).await?;
-                    tx.execute("insert into recoup_schema values ($1)", &args![done + 1]).await?;
+                for step in steps(matches!(tx.connection, Connection::Sqlite(_))).skip(found) {
+                    tx.script(&step).await?;
                 }
                 Ok(found)
             })
@@ -71,16 +77,21 @@ impl Tx {
         Ok(())
     }
 
-    fn queue_schema(&self) -> String {
-        let triggers = match self.connection {
-            Connection::Sqlite(_) => include_str!("../migrations/0001/queue.sqlite.sql"),
-            _ => include_str!("../migrations/0001/queue.postgres.sql"),
-        };
-        let schema = [include_str!("../migrations/0001/queue.sql"), triggers].concat();
-        [Queue::Outbox, Queue::Alerts].map(|queue| schema.replace("{queue}", queue.table())).concat()
-    }
-
     pub(crate) fn fill_in(&self, sql: &str) -> String {
-        self.dialect().schema.iter().fold(sql.to_owned(), |sql, (placeholder, words)| sql.replace(placeholder, words))
+        self.dialect().fill_in(sql)
     }
+}
+
+/// The script that leads to each version.
+fn steps(is_sqlite: bool) -> impl Iterator<Item = String> {
+    let (dialect, triggers) = match is_sqlite {
+        true => (&sqlite::DIALECT, include_str!("../migrations/0001/queue.sqlite.sql")),
+        false => (&postgres::DIALECT, include_str!("../migrations/0001/queue.postgres.sql")),
+    };
+    let queue = [include_str!("../migrations/0001/queue.sql"), triggers].concat();
+    let queues = [Queue::Outbox, Queue::Alerts].map(|it| queue.replace("{queue}", it.table())).concat();
+    MIGRATIONS.iter().zip(1..).map(move |(migration, version)| {
+        let migration = dialect.fill_in(&migration.replace("{queues}", &queues));
+        format!("{migration}\ninsert into recoup_schema values ({version});\n")
+    })
 }

@@ -42,6 +42,8 @@ pub(crate) struct Shared {
     /// The dispatcher's loops, once they are started.
     pub lanes: Mutex<Option<JoinSet<()>>>,
     pub meters: crate::vitals::Meters,
+    /// The feeds that this process has paged about, each with its error.
+    pub failing_feeds: Mutex<HashMap<String, Error>>,
     found_version: usize,
     node: OnceCell<(Node, JoinSet<()>)>,
     databases: HashMap<String, OnceCell<Database>>,
@@ -112,6 +114,7 @@ impl Engine {
             went_idle: Signal::default(),
             stopping: watch::Sender::new(false),
             lanes: Mutex::default(),
+            failing_feeds: Mutex::default(),
             meters: Default::default(),
             found_version,
             node: OnceCell::new(),

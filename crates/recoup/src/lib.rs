@@ -28,6 +28,7 @@ mod define;
 mod dispatch;
 mod engine;
 mod explain;
+mod feed;
 pub mod handler;
 mod host;
 mod incident;
@@ -45,6 +46,7 @@ mod vitals;
 pub use async_trait::async_trait;
 pub use clock::Clock;
 pub use context::TaskContext;
+pub use define::Feed;
 pub use define::{Account, Console, Credential, Rights};
 pub use define::{
     Action, Alerts, Command, Defaults, Destination, Emit, FollowUp, Hook, Notice, Paging, Pipeline, Project, Secret,
@@ -52,6 +54,7 @@ pub use define::{
 };
 pub use engine::Engine;
 pub use explain::{DestinationPolicy, Explanation, Retry, TaskPolicy};
+pub use feed::FeedReport;
 pub use incident::{Alert, IncidentDetail, TestAnswer, Undelivered};
 pub use query::{EventDetail, ItemDetail, ItemSummary, RunSummary};
 pub use recoup_core::{

@@ -79,9 +79,13 @@ pub(crate) enum Command {
     /// Check the configuration, without touching the store
     #[command(after_help = "Example:\n  recoup check -c production.yaml")]
     Check,
-    /// Create the store's tables, or bring them up to date
+    /// Create or update Recoup's tables, and check those under `outbox.databases`
     #[command(after_help = "Example:\n  recoup migrate -c production.yaml")]
-    Migrate,
+    Migrate {
+        /// Connect to nothing, and print the SQL for an empty store, or for this entry of `outbox.databases`
+        #[arg(long, value_name = "OUTBOX")]
+        print: Option<Option<String>>,
+    },
     /// Show a pipeline's next runs, timeouts and retry timetables
     #[command(after_help = "Example:\n  recoup explain settlement")]
     Explain {

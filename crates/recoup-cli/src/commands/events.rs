@@ -59,6 +59,7 @@ async fn show(session: &mut Session, id: i64) -> Result {
         ("topic", Some(&record.topic)),
         ("key", record.key.as_deref()),
         ("run", record.run.as_deref()),
+        ("from outbox", record.feed.as_deref()),
         ("written", written.as_deref()),
         ("sent", sent.as_deref()),
         ("headers", headers.as_deref()),

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::{
     exit::{Exit, Result},
-    output::{Cell, Out, Table, Tone, say_warning},
+    output::{Cell, Out, Table, Tone, say_error, say_warning},
     session::Session,
 };
 
@@ -42,12 +42,31 @@ pub(super) async fn migrate(session: &mut Session) -> Result {
     let project = session.project_for_reading()?;
     let engine = session.connect(project).await?;
     let (store, found) = (engine.store_name(), engine.found_version());
-    let text = match found {
+    let mut text = match found {
         FORMAT_VERSION => format!("{store} is up to date, at format {FORMAT_VERSION}."),
         0 => format!("Created Recoup's tables in {store}, at format {FORMAT_VERSION}."),
         _ => format!("Migrated {store} from format {found} to {FORMAT_VERSION}."),
     };
-    session.out.either(&json!({ "store": store, "from": found, "to": FORMAT_VERSION }), &text);
+    let feeds = engine.migrate_feeds().await;
+    for (name, report) in feeds.iter().filter(|(_, report)| report.error.is_none()) {
+        text += &format!("\nThe outbox `{name}` {}.", if report.created { "is created" } else { "can be read" });
+    }
+    session.out.either(&json!({ "store": store, "from": found, "to": FORMAT_VERSION, "outboxes": feeds }), &text);
+    session.out.flush();
+    for (name, report) in &feeds {
+        report.warnings.iter().for_each(|warning| say_warning(&format!("outbox `{name}`: {warning}")));
+        report.error.iter().for_each(|error| say_error(&session.with_config(&format!("outbox `{name}`: {error}"))));
+    }
+    if let Some(cause) = &session.store_only {
+        say_warning(&format!("only the store was looked at, and nothing under `outbox.databases`: {cause}"));
+    }
+    Ok(if feeds.values().any(|report| report.error.is_some()) { Exit::Failed } else { Exit::Success })
+}
+
+pub(super) fn print_schema(session: &mut Session, feed: Option<&str>) -> Result {
+    let project = if feed.is_some() { session.project()? } else { session.project_for_reading()? };
+    let sql = project.schema(feed)?;
+    session.out.either(&json!({ "sql": sql }), sql.trim());
     Ok(Exit::Success)
 }
 

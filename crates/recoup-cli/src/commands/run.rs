@@ -70,8 +70,11 @@ pub(super) async fn relay(session: &mut Session, drain: bool, wait: Option<Durat
     };
     let open = (left.items > 0).then(|| format!("{} open", counted(left.items, "item")));
     let lines = [open, words::backlog(&left.events, "event"), words::backlog(&left.alerts, "alert")];
+    let unread =
+        left.unread_outboxes.iter().map(|(name, error)| format!("The outbox `{name}` cannot be read: {error}"));
     let unknown = |name| format!("Items or submissions wait for the destination `{name}`, which is not configured.");
-    let lines: Vec<_> = lines.into_iter().flatten().chain(left.unknown_destinations.iter().map(unknown)).collect();
+    let lines: Vec<_> =
+        lines.into_iter().flatten().chain(left.unknown_destinations.iter().map(unknown)).chain(unread).collect();
     session.out.either(&left, &if lines.is_empty() { "Nothing is left to send.".to_owned() } else { lines.join("\n") });
     if left.items > 0 {
         session.suggest("To see the items:", "items --open");

@@ -14,7 +14,7 @@ use rustix::process::Signal;
 
 use crate::{
     kafka_front::{self, PASSWORD, USER},
-    outbox::{Arrivals, first_arrivals, route_to, ten_stops},
+    outbox::{Arrivals, Service, first_arrivals, route_to, ten_stops},
     support::{World, on_both, until},
 };
 
@@ -105,7 +105,7 @@ fn ten_kills_lose_and_reorder_nothing(world: World) {
         Fault::RD_KAFKA_RESP_ERR_REQUEST_TIMED_OUT,
     ]
     .into_iter();
-    let committed = ten_stops(&world, Signal::KILL, || {
+    let committed = ten_stops(&world, &Service::ours(&world.store, None), Signal::KILL, || {
         if cluster.poll() >= next_fault {
             next_fault = cluster.poll() + 40;
             cluster.mock.request_errors(Produce, faults.next().as_slice());

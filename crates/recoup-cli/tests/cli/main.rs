@@ -4,6 +4,7 @@ mod crashes;
 mod events;
 mod examples;
 mod failures;
+mod feeds;
 mod incidents;
 mod items;
 #[cfg(feature = "kafka")]

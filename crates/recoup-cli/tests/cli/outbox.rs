@@ -10,10 +10,8 @@ use std::{
 };
 
 use axum::http::{HeaderMap, StatusCode};
-use recoup::{
-    outbox::{self, Backend, Message},
-    sqlx::{self, PgPool, Pool, sqlite::SqlitePoolOptions},
-};
+use recoup::Value;
+use recoup_store::{Database, Statement};
 use rustix::process::Signal;
 use tokio::{runtime::Runtime, task::JoinSet, time::sleep};
 
@@ -29,6 +27,32 @@ pub(crate) type ByKey = BTreeMap<String, Vec<String>>;
 /// The key and payload of each arrival.
 pub(crate) type Arrivals = Vec<(String, String)>;
 
+/// Where the writers write.
+pub(crate) struct Service {
+    pub url: String,
+    /// Its entry under `outbox.databases`, unless it is the store.
+    pub feed: Option<String>,
+    /// Adds an event of the topic `orders`, with the parameters `:key` and `:payload` in that order.
+    pub insert: &'static str,
+}
+
+impl Service {
+    /// Recoup's own layout, in the database at `url`.
+    pub(crate) fn ours(url: &str, feed: Option<&str>) -> Self {
+        let insert = "insert into recoup_outbox (topic, partition_key, payload) values ('orders', :key, :payload)";
+        Self { url: url.to_owned(), feed: feed.map(str::to_owned), insert }
+    }
+
+    /// Adds it as `shop` to the configuration of [`route_to`].
+    pub(crate) fn attach(&self, world: &World) {
+        if let Some(feed) = &self.feed {
+            let outbox = format!("databases: {{ shop: '{}' }}\noutbox: {{ databases: {{ shop: {feed} }},", self.url);
+            world.configure("outbox: {", &outbox);
+            world.exits(0, "migrate");
+        }
+    }
+}
+
 /// Sends all events to a destination with these settings.
 pub(crate) fn route_to(world: &World, destination: &str) {
     let config =
@@ -38,26 +62,26 @@ pub(crate) fn route_to(world: &World, destination: &str) {
 }
 
 /// Writes until `stop`. A key is locked first, so its payloads are noted in the order of their commits.
-async fn write<DB: Backend>(
-    pool: Pool<DB>,
+async fn write(
+    (database, insert): (Database, &str),
     seed: u64,
     keys: Arc<Vec<tokio::sync::Mutex<Vec<String>>>>,
     stop: Arc<AtomicBool>,
 ) {
-    let mut random = fastrand::Rng::with_seed(seed);
+    let (mut random, insert) = (fastrand::Rng::with_seed(seed), &Statement::parse(insert).unwrap()[0]);
     for n in (0..).take_while(|_| !stop.load(Relaxed)) {
         let key = random.u64(..KEYS);
-        let (mut committed, mut tx) = (keys[key as usize].lock().await, pool.begin().await.unwrap());
+        let (mut committed, mut tx) = (keys[key as usize].lock().await, database.repeatable().begin().await.unwrap());
         let payloads: Vec<_> = (0..random.u8(1..4)).map(|part| format!("{seed}-{n}-{part}")).collect();
         for payload in &payloads {
-            outbox::append(&mut tx, &Message::new("orders", &**payload).key(key)).await.unwrap();
+            tx.run_statement(insert, &[vec![Value::from(key.to_string()), Value::from(&**payload)]]).await.unwrap();
         }
-        // On PostgreSQL, later ids commit and are sent meanwhile.
+        // On a server, later ids commit and are sent meanwhile.
         if random.u8(..20) == 0 {
-            sleep(Duration::from_millis(if DB::NAME == "SQLite" { 5 } else { 150 })).await;
+            sleep(Duration::from_millis(if database.name().starts_with("SQLite") { 5 } else { 150 })).await;
         }
         if random.u8(..5) == 0 {
-            tx.rollback().await.unwrap();
+            tx.rollback().await;
         } else {
             tx.commit().await.unwrap();
             committed.extend(payloads);
@@ -70,18 +94,14 @@ async fn write<DB: Backend>(
 /// Stops the relay with `signal` ten times while 16 writers work, each time once `arrived` has grown. Then drains.
 ///
 /// Gives what was committed.
-pub(crate) fn ten_stops(world: &World, signal: Signal, mut arrived: impl FnMut() -> usize) -> ByKey {
+pub(crate) fn ten_stops(world: &World, service: &Service, signal: Signal, mut arrived: impl FnMut() -> usize) -> ByKey {
     let (runtime, stop) = (Runtime::new().unwrap(), Arc::new(AtomicBool::new(false)));
     let keys = Arc::new((0..KEYS).map(|_| tokio::sync::Mutex::default()).collect::<Vec<_>>());
     let (_entered, mut writers) = (runtime.enter(), JoinSet::new());
-    if world.store.starts_with("sqlite:") {
-        let patience = Duration::from_secs(120);
-        let options = sqlx::sqlite::SqliteConnectOptions::new().filename(world.path("store.db")).busy_timeout(patience);
-        let pool = SqlitePoolOptions::new().max_connections(16).connect_lazy_with(options);
-        (0..WRITERS).for_each(|seed| drop(writers.spawn(write(pool.clone(), seed, keys.clone(), stop.clone()))));
-    } else {
-        let pool: PgPool = sqlx::postgres::PgPoolOptions::new().max_connections(16).connect_lazy(&world.store).unwrap();
-        (0..WRITERS).for_each(|seed| drop(writers.spawn(write(pool.clone(), seed, keys.clone(), stop.clone()))));
+    let (folder, patience) = (world.path(""), Duration::from_secs(120));
+    let database = runtime.block_on(Database::connect(&service.url, &folder, WRITERS as u32, patience)).unwrap();
+    for seed in 0..WRITERS {
+        writers.spawn(write((database.clone(), service.insert), seed, keys.clone(), stop.clone()));
     }
     for round in 0..10 {
         let (goal, mut relay) = (arrived() + 5 + 3 * round, world.spawn("relay"));
@@ -134,14 +154,24 @@ fn receive(world: &World, nth: usize) -> (Runtime, Arc<Mutex<Arrivals>>) {
 }
 
 fn ten_kills_lose_and_reorder_nothing_over_http(world: World) {
-    let (_server, arrivals) = receive(&world, 13);
-    let committed = ten_stops(&world, Signal::KILL, || arrivals.lock().unwrap().len());
-    assert_eq!(first_arrivals(&arrivals.lock().unwrap()), committed);
+    ten_kills(&world, &Service::ours(&world.store, None));
 }
 
 fn a_deploy_repeats_nothing(world: World) {
-    let (_server, arrivals) = receive(&world, usize::MAX);
-    let committed = ten_stops(&world, Signal::TERM, || arrivals.lock().unwrap().len());
+    ten_deploys(&world, &Service::ours(&world.store, None));
+}
+
+pub(crate) fn ten_kills(world: &World, service: &Service) {
+    let (_server, arrivals) = receive(world, 13);
+    service.attach(world);
+    let committed = ten_stops(world, service, Signal::KILL, || arrivals.lock().unwrap().len());
+    assert_eq!(first_arrivals(&arrivals.lock().unwrap()), committed);
+}
+
+pub(crate) fn ten_deploys(world: &World, service: &Service) {
+    let (_server, arrivals) = receive(world, usize::MAX);
+    service.attach(world);
+    let committed = ten_stops(world, service, Signal::TERM, || arrivals.lock().unwrap().len());
     let arrivals = arrivals.lock().unwrap();
     assert_eq!((arrivals.len(), first_arrivals(&arrivals)), (committed.values().flatten().count(), committed));
 }

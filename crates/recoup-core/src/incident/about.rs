@@ -31,6 +31,8 @@ pub enum About<S = String> {
     Stalled(S),
     /// Alerts that a destination does not take.
     Alerts(S),
+    /// Another service's outbox that cannot be read.
+    Feed(S),
 }
 
 impl<S: AsRef<str>> About<S> {
@@ -47,14 +49,14 @@ impl<S: AsRef<str>> About<S> {
 
     /// The destination, if it is about one.
     pub fn destination(&self) -> Option<&str> {
-        self.parts().1.filter(|_| self.pipeline().is_none())?.rsplit(':').next()
+        self.parts().1.filter(|_| self.pipeline().is_none() && !matches!(self, Self::Feed(_)))?.rsplit(':').next()
     }
 
     /// What is held up, unless it is runs: `items`, `events` or `alerts`.
     pub fn queue(&self) -> Option<&str> {
         match self {
             Self::Items(_) | Self::Submissions(_) => Some("items"),
-            Self::Events | Self::Stalled(_) => Some("events"),
+            Self::Events | Self::Stalled(_) | Self::Feed(_) => Some("events"),
             Self::Alerts(_) => Some("alerts"),
             Self::Outage(lane) => lane.as_ref().split(':').next(),
             Self::Pipeline(_) | Self::Cleanup(_) | Self::Blocked(_) | Self::Deadline(_) => None,
@@ -63,7 +65,7 @@ impl<S: AsRef<str>> About<S> {
 
     /// A few words that fit a subject line.
     pub fn title(&self) -> String {
-        let name = self.pipeline().or(self.destination()).unwrap_or_default();
+        let name = self.pipeline().or(self.destination()).or(self.parts().1).unwrap_or_default();
         match self {
             Self::Pipeline(_) => format!("Pipeline {name} has failed"),
             Self::Cleanup(_) => format!("Pipeline {name} has failed to clean up"),
@@ -75,6 +77,7 @@ impl<S: AsRef<str>> About<S> {
             Self::Outage(_) => format!("Destination {name} is down"),
             Self::Stalled(_) => format!("Events for {name} are stalled"),
             Self::Alerts(_) => format!("Alerts do not reach {name}"),
+            Self::Feed(_) => format!("Outbox {name} cannot be read"),
         }
     }
 
@@ -89,6 +92,7 @@ impl<S: AsRef<str>> About<S> {
             Self::Outage(name) => ("outage", name),
             Self::Stalled(name) => ("stalled", name),
             Self::Alerts(name) => ("alerts", name),
+            Self::Feed(name) => ("feed", name),
             Self::Events => return ("events", None),
         };
         (kind, Some(name.as_ref()))
@@ -110,7 +114,7 @@ impl FromStr for About {
     fn from_str(cause: &str) -> Result<Self> {
         let (kind, name) = cause.split_once(':').unwrap_or((cause, ""));
         let of_runs = [Self::Pipeline, Self::Cleanup, Self::Blocked, Self::Deadline];
-        let others = [Self::Items, Self::Submissions, Self::Outage, Self::Stalled, Self::Alerts];
+        let others = [Self::Items, Self::Submissions, Self::Outage, Self::Stalled, Self::Alerts, Self::Feed];
         let mut all = of_runs.into_iter().chain(others).map(|about| about(name.to_owned())).chain([Self::Events]);
         all.find(|about| about.kind() == kind).ok_or_else(|| Error::usage(format!("`{cause}` is no incident's cause")))
     }

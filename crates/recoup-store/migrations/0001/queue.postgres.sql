@@ -4,7 +4,7 @@ create function {queue}_added() returns trigger language plpgsql security define
 begin
     insert into {queue}_open (id, size, topic, partition_key, run_id)
     select id, coalesce(octet_length(payload), octet_length(payload_bytes))::bigint + coalesce(octet_length(headers), 0),
-        topic, partition_key, run_id
+        topic, coalesce(chr(31) || feed || chr(31) || partition_key, partition_key), run_id
     from added;
     return null;
 end $$;

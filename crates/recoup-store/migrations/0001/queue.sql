@@ -13,10 +13,15 @@ create table {queue}_event (
     failed_attempts bigint not null default 0,
     last_error text,
     discarded bigint not null default 0,
+    -- Of an event from another service's outbox: whose it is, the id that receivers see, and why it cannot be sent.
+    feed text,
+    feed_event_id text,
+    fault text,
     constraint give_payload_or_payload_bytes check ((payload is null) <> (payload_bytes is null))
 );
 
 -- The events that are neither sent nor discarded. A trigger adds them.
+-- It puts a feed's name, between two unit separators, in front of its keys, so that they block no other feed's.
 create table {queue}_open (
     id {bigint} primary key,
     size bigint not null,
@@ -54,5 +59,5 @@ select id, event_id, topic, partition_key, payload, payload_bytes, headers,
     last_error, created_at,
     case when discarded = 0 and (select 0 from {queue}_open o where o.id = e.id) is null then
         (select sent_at from {queue}_sent s where s.last_id >= e.id order by s.last_id limit 1) end as sent_at,
-    run_id
+    run_id, feed, feed_event_id, fault
 from {queue}_event e;

@@ -2,7 +2,7 @@
 create trigger {queue}_added after insert on {queue}_event begin
     insert into {queue}_open (id, size, topic, partition_key, run_id)
     values (new.id, length(cast(coalesce(new.payload, new.payload_bytes) as blob)) + coalesce(length(new.headers), 0),
-        new.topic, new.partition_key, new.run_id);
+        new.topic, coalesce(char(31) || new.feed || char(31) || new.partition_key, new.partition_key), new.run_id);
 end;
 
 create trigger {queue}_removed before delete on {queue}_event

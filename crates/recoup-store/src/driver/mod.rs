@@ -76,6 +76,12 @@ pub(crate) struct Dialect {
     pub schema: &'static [(&'static str, &'static str)],
 }
 
+impl Dialect {
+    pub(crate) fn fill_in(&self, sql: &str) -> String {
+        self.schema.iter().fold(sql.to_owned(), |sql, (placeholder, words)| sql.replace(placeholder, words))
+    }
+}
+
 impl Database {
     /// Checks a URL without connecting: `sqlite:PATH`, `postgres://…` or `mysql://…`.
     ///

@@ -66,7 +66,7 @@ pub(crate) struct Connection {
     aborted: Option<Arc<AtomicBool>>,
 }
 
-pub(super) fn path(url: &str) -> Option<&str> {
+pub(crate) fn path(url: &str) -> Option<&str> {
     url.strip_prefix("sqlite://").or_else(|| url.strip_prefix("sqlite:"))
 }
 

@@ -13,7 +13,8 @@ use crate::{
 };
 
 const EVENT_COLUMNS: &str =
-    "c.id, cast(c.event_id as text), c.topic, c.partition_key, c.headers, c.payload, c.payload_bytes";
+    "c.id, coalesce(c.feed_event_id, cast(c.event_id as text)), c.topic, c.partition_key, c.headers,
+    c.payload, c.payload_bytes, c.fault";
 const NONE: &str = "cast(null as bigint)";
 /// What [`Tx::few_new_events`] counts as few, and as small.
 const FEW: usize = 8;
@@ -103,7 +104,7 @@ impl Tx {
         &mut self,
         queue: Queue,
         topics: &Topics,
-    ) -> Result<Option<Vec<(DueEvent, (Event, bool))>>> {
+    ) -> Result<Option<Vec<(DueEvent, (Event, Option<String>))>>> {
         let ours = self.ours(queue, topics);
         let table = ours.table;
         let on = format!(
@@ -153,8 +154,8 @@ impl Tx {
         self.stream(&sql, &filter.args).map(|row| row?.int::<i64>(0)).try_collect().await
     }
 
-    /// These events, oldest first, each with whether its topic, key and headers were UTF-8.
-    pub async fn load_events(&mut self, queue: Queue, rows: &[i64]) -> Result<Vec<(Event, bool)>> {
+    /// These events, oldest first, each with the fault that keeps it from being sent, if it has one.
+    pub async fn load_events(&mut self, queue: Queue, rows: &[i64]) -> Result<Vec<(Event, Option<String>)>> {
         let events = (self.dialect().lookup)(&format!("{}_event", queue.table()), "c", "c.id between low and high");
         let sql = format!("select {EVENT_COLUMNS} from v {events}");
         let loaded = self.with_rows(&stretches(rows), &sql).await?;
@@ -210,9 +211,10 @@ fn read_due(record: &Record, first_waiting: impl Fn(&str) -> Option<i64>) -> Res
     })
 }
 
-fn read_event(row: &Record, first: usize) -> Result<(Event, bool)> {
+fn read_event(row: &Record, first: usize) -> Result<(Event, Option<String>)> {
     let ([id, topic, key, headers], is_utf8) = row.foreign_texts([1, 2, 3, 4].map(|column| first + column))?;
     let payload = row.maybe_bytes(first + 5)?.or(row.maybe_bytes(first + 6)?).unwrap_or_default();
     let (id, topic) = (id.unwrap_or_default(), topic.unwrap_or_default());
-    Ok((Event { row: row.int(first)?, id, topic, key, payload, headers }, is_utf8))
+    let fault = row.maybe_text(first + 7)?.or((!is_utf8).then(|| "its topic, key or headers are not UTF-8".to_owned()));
+    Ok((Event { row: row.int(first)?, id, topic, key, payload, headers }, fault))
 }

@@ -14,6 +14,7 @@ use crate::{
 /// every writer down. The cost test's store is too small for the real bounds.
 const REACH: [i64; 2] = if cfg!(test) { [100, 50] } else { [100_000, 10_000] };
 const PAGE: usize = 100;
+const EVENT_ID: &str = "coalesce(e.feed_event_id, cast(e.event_id as text))";
 
 named_enum! {
     /// Where an event stands.
@@ -85,6 +86,8 @@ pub struct EventRecord {
     pub next_attempt: Option<Timestamp>,
     /// The run that caused it.
     pub run: Option<String>,
+    /// The entry of `outbox.databases` that it came from.
+    pub feed: Option<String>,
 }
 
 /// A part of a search from the newest event back.
@@ -144,8 +147,8 @@ impl Tx {
         let [created, sent] = ["e.created_at", "e.sent_at"].map(|column| self.micros(column));
         let limit = bound.bind(filter.limit.unwrap_or(usize::MAX));
         let sql = format!(
-            "select e.id, cast(e.event_id as text), e.topic, e.partition_key, e.status, e.attempts, e.last_error,
-                {created}, {sent}, (select due_at from {table}_open d where d.id = e.id), e.run_id {from} limit {limit}"
+            "select e.id, {EVENT_ID}, e.topic, e.partition_key, e.status, e.attempts, e.last_error,
+                {created}, {sent}, (select due_at from {table}_open d where d.id = e.id), e.run_id, e.feed {from} limit {limit}"
         );
         self.query(&sql, &bound.args).await?.iter().map(read_record).collect()
     }
@@ -171,8 +174,17 @@ impl Tx {
         bound.and_some(&format!("{first}.id <"), filter.before);
         bound.and_any(&format!("{first}.status"), filter.statuses.iter().map(|status| status.as_str()));
         bound.and_some(&format!("{first}.topic {matches}"), filter.topic.as_deref().map(translate));
-        bound.and_some(&format!("{first}.partition_key ="), filter.key.as_ref());
-        bound.and_some("cast(e.event_id as text) =", filter.event_id.as_ref());
+        if let Some(key) = &filter.key {
+            let key = bound.bind(key);
+            // Among the open events, a feed's name stands in front of its keys.
+            bound.and(match (first, queue) {
+                ("o", Queue::Outbox) => format!(
+                    "(o.partition_key = {key} or substr(o.partition_key, 1, 1) = '\u{1f}') and e.partition_key = {key}"
+                ),
+                _ => format!("{first}.partition_key = {key}"),
+            });
+        }
+        bound.and_some(&format!("{EVENT_ID} ="), filter.event_id.as_ref());
         for (test, time) in [(">=", filter.since), ("<", filter.until)] {
             if let Some(time) = time {
                 let time = self.instant(&bound.bind(time));
@@ -213,5 +225,6 @@ fn read_record(row: &Record) -> Result<EventRecord> {
         sent_at: row.maybe_time(8)?,
         next_attempt: row.maybe_time(9)?,
         run: row.maybe_text(10)?,
+        feed: row.maybe_text(11)?,
     })
 }

@@ -45,10 +45,10 @@ impl Tx {
     /// Appends a copy of each event that matches, in order. Gives their number.
     pub async fn replay_events(&mut self, queue: Queue, filter: &EventFilter, new_ids: bool) -> Result<u64> {
         let (table, (from, bound)) = (queue.table(), self.select_events(queue, filter, "asc"));
-        let id = if new_ids { self.fill_in("{new_uuid}") } else { "e.event_id".to_owned() };
+        let id = if new_ids { self.fill_in("{new_uuid}, null") } else { "e.event_id, e.feed_event_id".to_owned() };
         let sql = format!(
-            "insert into {table}_event (event_id, topic, partition_key, payload, payload_bytes, headers)
-            select {id}, e.topic, e.partition_key, e.payload, e.payload_bytes, e.headers {from}"
+            "insert into {table}_event (event_id, feed_event_id, topic, partition_key, payload, payload_bytes, headers, feed, fault)
+            select {id}, e.topic, e.partition_key, e.payload, e.payload_bytes, e.headers, e.feed, e.fault {from}"
         );
         self.execute(&sql, &bound.args).await
     }

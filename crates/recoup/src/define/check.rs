@@ -68,6 +68,9 @@ impl Checked {
                 .under("routes")
                 .under("outbox")?;
         }
+        for (name, feed) in &project.feeds {
+            feed.check(name, project).under(name).under("databases").under("outbox")?;
+        }
         project.paging.check().under("alerts")?;
         // One that has left every route must still hear the end of what it was paged for.
         let for_people = project.destinations.iter().filter(|(_, destination)| destination.for_people().is_some());

@@ -5,7 +5,7 @@ use std::{path::PathBuf, time::Duration};
 use indexmap::IndexMap;
 use recoup_core::retry::DEFAULT_MAX_DELAY;
 
-use super::{Checked, Console, Defaults, Destination, Pipeline, Secret};
+use super::{Checked, Console, Defaults, Destination, Feed, Pipeline, Secret};
 use crate::{Clock, Error, Result};
 
 /// A store, and the destinations and pipelines that use it.
@@ -31,6 +31,8 @@ pub struct Project {
     pub destinations: IndexMap<String, Destination>,
     /// Topic patterns, in which `*` stands for any text, and their destinations. The first match wins.
     pub routes: IndexMap<String, String>,
+    /// Other services' outboxes, by name.
+    pub feeds: IndexMap<String, Feed>,
     /// How long a stop waits for the acknowledgements of events and alerts that are out.
     pub shutdown_grace: Duration,
     /// Who hears of what.
@@ -103,6 +105,7 @@ impl Project {
             defaults: Defaults::default(),
             destinations: IndexMap::new(),
             routes: IndexMap::new(),
+            feeds: IndexMap::new(),
             shutdown_grace: Duration::from_secs(30),
             alerts: Alerts::default(),
             paging: Paging::default(),
@@ -139,6 +142,13 @@ impl Project {
     #[must_use]
     pub fn route(mut self, pattern: &str, destination: &str) -> Self {
         self.routes.insert(pattern.to_owned(), destination.to_owned());
+        self
+    }
+
+    /// Relays another service's outbox too.
+    #[must_use]
+    pub fn feed(mut self, name: &str, feed: Feed) -> Self {
+        self.feeds.insert(name.to_owned(), feed);
         self
     }
 

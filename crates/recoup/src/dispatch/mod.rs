@@ -15,6 +15,7 @@ use std::{
 };
 
 use events::Events;
+use indexmap::IndexMap;
 use items::Items;
 pub(crate) use items::look_up;
 pub(crate) use lane::request;
@@ -38,6 +39,8 @@ pub struct Leftovers {
     pub items: u64,
     /// Destinations that items or submissions wait for, and that the project does not have.
     pub unknown_destinations: Vec<String>,
+    /// The entries of `outbox.databases` that a drain could not read, each with its error.
+    pub unread_outboxes: IndexMap<String, String>,
     /// Undelivered events.
     pub events: Backlog,
     /// Undelivered alerts.
@@ -55,6 +58,9 @@ impl Engine {
         let lanes = started.insert(JoinSet::new());
         lanes.spawn(crate::incident::watch(Arc::clone(shared)));
         lanes.spawn(Arc::clone(shared).sample_until_stopped());
+        for name in shared.project.feeds.keys() {
+            lanes.spawn(crate::feed::run(Arc::clone(shared), name.clone()));
+        }
         for outlet in shared.checked.outlets.values() {
             lanes.spawn(lane::run(Arc::clone(shared), Arc::clone(outlet), Items::new(shared, outlet)));
             for queue in [Queue::Outbox, Queue::Alerts] {
@@ -92,8 +98,18 @@ impl Engine {
         self.start_dispatcher();
         let shared = &self.0;
         let is_still = async || Ok(!shared.has_moving_items().await? && !shared.has_moving_events(None).await?);
+        let mut unread_outboxes = IndexMap::new();
         let drained = async {
-            shared.wait_until(is_still).await?;
+            // Feeds may add events after the first look, and their rows hear of those only once they have gone out.
+            let mut calm_looks = 0;
+            while calm_looks < 2 {
+                if is_still().await? && shared.are_feeds_drained(&mut unread_outboxes).await {
+                    calm_looks += 1;
+                } else {
+                    calm_looks = 0;
+                    tokio::time::sleep(DRAIN_POLL).await;
+                }
+            }
             shared.last_look(None).await?;
             shared.wait_until(is_still).await
         };
@@ -107,7 +123,7 @@ impl Engine {
         let items = ItemState::ALL.iter().filter_map(|state| sums.by_state.get(state)).map(|sum| sum.count).sum();
         let mut unknown_destinations = read!(shared, |tx| tx.busy_destinations().await)?;
         unknown_destinations.retain(|name| !shared.checked.outlets.contains_key(name));
-        Ok(Leftovers { items, unknown_destinations, events, alerts })
+        Ok(Leftovers { items, unknown_destinations, unread_outboxes, events, alerts })
     }
 }
 

@@ -96,6 +96,10 @@ impl Shared {
                 it.count = it.incident.occurrences;
                 it.fix = Some(order(&["incidents", "close", &it.incident.id.to_string()]));
             }
+            About::Feed(_) => {
+                it.last_error = it.incident.summary.split_once(super::LAST_ERROR).map(|(_, error)| error.to_owned());
+                (it.extent, it.fix) = ("all of its new events".to_owned(), Some(command(&["migrate"])));
+            }
             About::Events => {
                 (it.count, it.last_error) = tx.critical_events().await?;
                 it.fix = Some(order(&["events", "retry"]));

@@ -220,7 +220,7 @@ impl Shared {
         Ok(events.iter().map(|event| event.next_attempt.unwrap_or(event.created_at)).min())
     }
 
-    async fn raise_unless_open(&self, about: super::About<'_>, summary: &str) -> Result<()> {
+    pub(crate) async fn raise_unless_open(&self, about: super::About<'_>, summary: &str) -> Result<()> {
         transact!(self.store.repeatable(), |tx| match tx.lock_incident(&about.to_string()).await? {
             Some(_) => Ok(()),
             None => self.raise(tx, about, summary, 1).await,

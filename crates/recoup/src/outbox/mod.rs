@@ -29,6 +29,7 @@ mod transaction;
 pub use durable::Received;
 pub use futures_util::future::BoxFuture;
 pub use listeners::{Completion, Listeners};
+pub use recoup_core::feed::{Mapping, Preset, Role as Column, Statuses};
 pub use recoup_store::{Backend, Message};
 pub use transaction::{CommitError, Transaction, Transactions};
 

@@ -124,7 +124,12 @@ impl Events {
     }
 
     /// What goes out next, with its content. After an idle spell no retry is due, and one statement usually does.
-    async fn choose(&mut self, tx: &mut Tx, room: Room, was_idle: bool) -> Result<(Choice, Vec<(Event, bool)>)> {
+    async fn choose(
+        &mut self,
+        tx: &mut Tx,
+        room: Room,
+        was_idle: bool,
+    ) -> Result<(Choice, Vec<(Event, Option<String>)>)> {
         let (queue, name, now) = (self.queue, &self.outlet.name, self.shared.clock.now());
         if was_idle && let Some(few) = tx.few_new_events(queue, &self.topics).await? {
             let (due, loaded) = few.into_iter().unzip();

@@ -5,6 +5,7 @@ use std::{
     sync::Arc,
 };
 
+pub(super) use recoup_core::feed::LARGEST_EVENT;
 use recoup_store::{DueEvent, Event, Queue};
 
 use crate::{
@@ -15,9 +16,6 @@ use crate::{
     handler::{Outcome, Reply},
     sensitive::Sensitive,
 };
-
-/// The most bytes of payload and headers. A larger event is never read.
-pub(super) const LARGEST_EVENT: u64 = 16 << 20;
 
 pub(super) struct Claimed {
     pub due: DueEvent,
@@ -49,7 +47,7 @@ pub(crate) struct Done {
     pub(super) outage: Option<String>,
 }
 
-pub(super) fn requests(chosen: Vec<DueEvent>, loaded: Vec<(Event, bool)>, batch_size: usize) -> Vec<Request> {
+pub(super) fn requests(chosen: Vec<DueEvent>, loaded: Vec<(Event, Option<String>)>, batch_size: usize) -> Vec<Request> {
     let mut loaded: HashMap<_, _> = loaded.into_iter().map(|loaded| (loaded.0.row, loaded)).collect();
     let mut requests: Vec<Request> = Vec::new();
     for (at, due) in chosen.into_iter().enumerate() {
@@ -64,20 +62,20 @@ pub(super) fn requests(chosen: Vec<DueEvent>, loaded: Vec<(Event, bool)>, batch_
 }
 
 /// The event, or why it cannot be sent.
-fn check(loaded: Option<(Event, bool)>, due: &DueEvent) -> Result<Event, String> {
+fn check(loaded: Option<(Event, Option<String>)>, due: &DueEvent) -> Result<Event, String> {
     match loaded {
         _ if due.size > LARGEST_EVENT => {
             Err(format!("it has {} bytes, and the limit is {}", grouped(due.size), grouped(LARGEST_EVENT)))
         }
         None => Err("its row has been removed".to_owned()),
-        Some((_, false)) => Err("its topic, key or headers are not UTF-8".to_owned()),
+        Some((_, Some(fault))) => Err(fault),
         Some(_) if !due.is_routed => Err("no pattern under `outbox.routes` matches its topic".to_owned()),
-        Some((event, true)) => event.own_headers().map(|_| event).map_err(|error| error.to_string()),
+        Some((event, None)) => event.own_headers().map(|_| event).map_err(|error| error.to_string()),
     }
 }
 
 impl Request {
-    fn add(&mut self, loaded: Option<(Event, bool)>, due: DueEvent) {
+    fn add(&mut self, loaded: Option<(Event, Option<String>)>, due: DueEvent) {
         let topic = loaded.as_ref().map_or_else(|| "(not read)".to_owned(), |(event, _)| event.topic.clone());
         let part = match check(loaded, &due) {
             _ if due.key.as_ref().is_some_and(|key| self.stopped.contains(key)) => Part::BehindFaulty,
