@@ -1,5 +1,6 @@
 //! `cargo xtask bench`: times the built binary with full durability, and checks that the work was done.
 
+mod console;
 mod load;
 mod mariadb;
 mod outbox;
@@ -63,6 +64,8 @@ enum Workload {
     EventLists,
     /// From a commit to a Rust handler, for 1,000 events.
     EventLatency,
+    /// Idle `serve`, and then milliseconds for each page and list, over 1,000,000 items and events and 100,000 runs.
+    Console,
 }
 
 fn main() -> ExitCode {
@@ -92,6 +95,7 @@ fn run(options: &Options) -> Result {
                     Workload::BlockedKey => outbox::blocked_key(&site()?, &site()?, rows(1_000_000)),
                     Workload::EventLists => outbox::lists(&site()?, rows(1_000_000)),
                     Workload::EventLatency => outbox::latency(&site()?, rows(1000)),
+                    Workload::Console => console::measure(&site()?, rows(1_000_000)),
                     Workload::Load => load::beside_bare(&site()?, &site()?, rows(1_000_000)),
                     Workload::LoadMariadb => mariadb::beside_bare(&site()?, rows(1_000_000)),
                     Workload::LoadDuplicates => load::with_duplicates(&site()?, rows(1_000_000)),

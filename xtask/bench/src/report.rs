@@ -10,6 +10,6 @@ pub(crate) fn print(title: &str, runs: &[Figures]) {
         values.sort_by(f64::total_cmp);
         let [least, median, most] = [0, values.len() / 2, values.len() - 1].map(|at| values[at]);
         let places = if median < 100.0 { 2 } else { 0 };
-        println!("  {name:<28} {median:>10.places$}  ({least:.places$} to {most:.places$})");
+        println!("  {name:<44} {median:>10.places$}  ({least:.places$} to {most:.places$})");
     }
 }

@@ -109,20 +109,30 @@ impl Site {
         if self.is_postgres() { self.sql("checkpoint").map(drop) } else { Ok(()) }
     }
 
-    /// Runs the binary that was built beside this one, from its start to its exit.
+    /// The binary that was built beside this one.
+    pub(crate) fn command(&self, args: &[&str]) -> Result<Command> {
+        let mut command = Command::new(std::env::current_exe()?.with_file_name("recoup"));
+        command.args(args).current_dir(&self.folder).env("DATABASE_URL", &self.url);
+        command.stdout(Stdio::null()).stderr(File::create(self.folder.path().join("stderr"))?);
+        Ok(command)
+    }
+
+    /// What the last command has printed to stderr.
+    pub(crate) fn errors(&self) -> Result<String> {
+        Ok(fs::read_to_string(self.folder.path().join("stderr"))?)
+    }
+
+    /// Runs the binary from its start to its exit.
     pub(crate) fn recoup(&self, args: &[&str], bank_url: &str) -> Result<Cost> {
         self.settle()?;
-        let errors = self.folder.path().join("stderr");
-        let mut command = Command::new(std::env::current_exe()?.with_file_name("recoup"));
-        command.args(args).current_dir(&self.folder).env("DATABASE_URL", &self.url).env("BANK_URL", bank_url);
-        let began = Instant::now();
-        let mut child = command.stdout(Stdio::null()).stderr(File::create(&errors)?).spawn()?;
+        let (mut command, began) = (self.command(args)?, Instant::now());
+        let mut child = command.env("BANK_URL", bank_url).spawn()?;
         let (pid, ended) = (child.id(), AtomicBool::new(false));
         let (status, seconds, peak) = thread::scope(|scope| {
             let watcher = scope.spawn(|| {
                 let mut peak = 0.0;
                 while !ended.load(Ordering::Relaxed) {
-                    peak = peak_megabytes(pid).unwrap_or(peak);
+                    peak = status_megabytes(pid, "VmHWM:").unwrap_or(peak);
                     thread::sleep(Duration::from_millis(10));
                 }
                 peak
@@ -132,7 +142,7 @@ impl Site {
             (status, seconds, watcher.join())
         });
         if !status?.success() {
-            return Err(format!("recoup {}: {}", args.join(" "), fs::read_to_string(errors)?).into());
+            return Err(format!("recoup {}: {}", args.join(" "), self.errors()?).into());
         }
         Ok(Cost { seconds, peak_megabytes: peak.map_err(|_| "the memory watcher failed")? })
     }
@@ -149,9 +159,9 @@ pub(crate) fn with_peak_memory<T>(work: impl FnOnce() -> Result<T>) -> Result<(T
     Ok((work()?, peak_megabytes(std::process::id()).ok_or("cannot read this process's memory")?))
 }
 
-/// The most memory that the process has had resident so far, as Linux tells it.
-fn peak_megabytes(pid: u32) -> Option<f64> {
+/// A process's resident memory as Linux tells it: `VmRSS:` now, or `VmHWM:` at its peak.
+pub(crate) fn status_megabytes(pid: u32, label: &str) -> Option<f64> {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-    let kibibytes: f64 = status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse().ok()?;
+    let kibibytes: f64 = status.split_once(label)?.1.split_whitespace().next()?.parse().ok()?;
     Some(kibibytes * 1024.0 / 1e6)
 }
