@@ -58,6 +58,12 @@ impl App {
         format!("{SIGN_IN}?token={}", self.sessions.invite(name).expose())
     }
 
+    /// As [`App::sign_in_path`], for output that may be kept: it signs in one browser, within `patience`.
+    pub fn brief_sign_in_path(&self, name: &str, patience: std::time::Duration) -> String {
+        let until = recoup::duration::after(jiff::Timestamp::now(), patience);
+        format!("{SIGN_IN}?token={}", self.sessions.invite_once(name, until).expose())
+    }
+
     pub(crate) fn current(&self) -> Arc<Current> {
         Arc::clone(&self.current.borrow())
     }

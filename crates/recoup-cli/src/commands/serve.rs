@@ -19,6 +19,8 @@ use crate::{
     stop,
 };
 
+const BRIEF_LINK: Duration = Duration::from_secs(600);
+
 pub(super) async fn serve(session: &mut Session, Serve { grace, listen, print_link }: Serve) -> Result {
     let mut hang_up = signal(SignalKind::hangup()).map_err(Failure::failed)?;
     let mut stop = std::pin::pin!(stop::signal_or(None)?);
@@ -85,7 +87,7 @@ pub(super) fn token(session: &mut Session) -> Result {
     Ok(Exit::Success)
 }
 
-/// Says where the console is. The link that signs in is a secret, so it goes to a log only on request.
+/// Says where the console is. A link that signs in is a secret, so a lasting one goes to a log only on request.
 fn announce(app: &App, address: SocketAddr, print_link: bool) {
     let engine = app.engine();
     let console = &engine.project().console;
@@ -94,9 +96,12 @@ fn announce(app: &App, address: SocketAddr, print_link: bool) {
     if !address.ip().is_loopback() && !url.starts_with("https:") {
         say_warning("tokens cross the network in the clear; put a TLS proxy in front, and set `console.url`");
     }
+    let name = operator().unwrap_or_else(|_| "local".to_owned());
     if print_link || (console.operators.is_empty() && std::io::stderr().is_terminal()) {
-        let name = operator().unwrap_or_else(|_| "local".to_owned());
         say(&format!("Sign in to the console: {url}{}", app.sign_in_path(&name)));
+    } else if console.operators.is_empty() && address.ip().is_loopback() && url == format!("http://{address}") {
+        say(&format!("Sign in to the console: {url}{}", app.brief_sign_in_path(&name, BRIEF_LINK)));
+        say("This output may be a log, so the link works once, for 10 minutes. --print-link gives one that lasts.");
     } else if console.operators.is_empty() {
         say("Nobody can sign in to the console. Name someone under `console.operators`, or add --print-link.");
     } else {

@@ -21,6 +21,8 @@ pub(crate) struct Sessions(Mutex<Known>);
 struct Known {
     /// The tokens of the links that sign in.
     invited: Vec<(Digest, Operator)>,
+    /// The same for links that sign in once, each with its end.
+    brief: Vec<(Digest, String, Timestamp)>,
     /// Oldest first.
     open: Vec<Session>,
 }
@@ -38,8 +40,21 @@ impl Sessions {
         token
     }
 
-    pub(super) fn is_invited(&self, token: Digest) -> bool {
-        self.known().invited.iter().any(|(known, _)| *known == token)
+    pub(crate) fn invite_once(&self, name: &str, until: Timestamp) -> Token {
+        let token = Token::random();
+        self.known().brief.push((token.digest(), name.to_owned(), until));
+        token
+    }
+
+    /// What a link's token signs in with. One that works once is used up, and gives way to a token that nobody knows.
+    pub(super) fn follow_link(&self, token: Digest, now: Timestamp) -> Option<Digest> {
+        let mut known = self.known();
+        let Some(at) = known.brief.iter().position(|(brief, _, until)| *brief == token && now < *until) else {
+            return known.invited.iter().any(|(known, _)| *known == token).then_some(token);
+        };
+        let (_, name, _) = known.brief.remove(at);
+        drop(known);
+        Some(self.invite(&name).digest())
     }
 
     /// Whose token this is under the configuration in force.
@@ -78,6 +93,13 @@ impl Sessions {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_brief_link_ends_with_its_time() {
+        let (sessions, now) = (Sessions::default(), Timestamp::UNIX_EPOCH);
+        let link = sessions.invite_once("alice", now + LIFETIME).digest();
+        assert!(sessions.follow_link(link, now + LIFETIME).is_none() && sessions.follow_link(link, now).is_some());
+    }
 
     #[test]
     fn a_session_ends_with_its_lifetime_or_when_its_owner_has_too_many() {

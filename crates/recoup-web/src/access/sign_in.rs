@@ -47,13 +47,14 @@ pub(crate) fn routes() -> Router<App> {
 /// A lasting token in a URL would end up in histories and proxies' logs, so only a link's own is taken here.
 async fn by_link(State(app): State<App>, headers: HeaderMap, Query(claim): Query<Claim>) -> Response {
     let token = Token::parse(&claim.token).map(|token| token.digest());
-    sign_in(&app, &headers, token.filter(|token| app.sessions.is_invited(*token)), claim)
+    sign_in(&app, &headers, token.and_then(|token| app.sessions.follow_link(token, Timestamp::now())), claim)
 }
 
 async fn by_form(State(app): State<App>, headers: HeaderMap, Form(claim): Form<Claim>) -> Response {
     let pasted_link = claim.token.split_once(&format!("{SIGN_IN}?token="));
     let token = Token::parse(pasted_link.map_or(&claim.token, |(_, token)| token));
-    sign_in(&app, &headers, token.map(|token| token.digest()), claim)
+    let token = token.map(|token| token.digest());
+    sign_in(&app, &headers, token.and_then(|token| app.sessions.follow_link(token, Timestamp::now())).or(token), claim)
 }
 
 fn sign_in(app: &App, headers: &HeaderMap, token: Option<Digest>, claim: Claim) -> Response {

@@ -103,10 +103,14 @@ fn a_page_leads_back_to_itself_after_signing_in_and_signing_out_ends_the_session
 }
 
 #[test]
-fn the_link_signs_in_and_goes_to_a_log_only_on_request() {
+fn the_link_signs_in_and_one_that_goes_to_a_log_works_once() {
     let world = World::sqlite();
     let quiet = world.web_with("serve --listen 127.0.0.1:0");
-    assert!(!quiet.process.text(1).contains("token=") && quiet.process.text(1).contains("--print-link"));
+    let brief = word_after(&quiet.process.text(1), "/sign-in?token=");
+    quiet.send("GET /api/v1/me", &[&format!("Authorization: Bearer {brief}")], "").has(401);
+    let cookie = quiet.send(&format!("GET /sign-in?token={brief}"), &[], "").has(303).cookie();
+    assert_eq!(quiet.send("GET /api/v1/me", &[&cookie], "").json(200)["name"], "tester");
+    quiet.send(&format!("GET /sign-in?token={brief}"), &[], "").has(401);
     world.add_operators();
     let web = world.web_with("serve --print-link");
     let link = word_after(&web.process.text(1), &format!("console: http://{}", web.address));
