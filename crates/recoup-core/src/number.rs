@@ -18,6 +18,15 @@ pub fn grouped(number: impl Into<Decimal>) -> String {
     text
 }
 
+/// An amount as people write it. `scale` is its decimal places, if it is in minor units.
+///
+/// ```
+/// assert_eq!(recoup_core::as_money(184_000.into(), Some(2)).to_string(), "1840.00");
+/// ```
+pub fn as_money(amount: Decimal, scale: Option<u32>) -> Decimal {
+    Decimal::try_from_i128_with_scale(amount.mantissa(), amount.scale() + scale.unwrap_or(0)).unwrap_or(amount)
+}
+
 /// `1 item` or `1,200 items`.
 pub fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", grouped(count), if count == 1 { "" } else { "s" })

@@ -241,7 +241,9 @@ create index recoup_submit_destination on recoup_submit (destination, id);
 create table recoup_destination (
     name text not null primary key,
     paused bigint not null default 0,
-    restored_at bigint
+    restored_at bigint,
+    -- The decimal places of its items' amounts, if a batch has shown that they are in minor units.
+    scale bigint
 );
 
 -- The outbox and the queue of alerts: see the folder 0001.

@@ -1,4 +1,6 @@
-//! Operators' standing orders for a destination.
+//! What is kept of a destination: operators' standing orders, and the unit of its amounts.
+
+use std::collections::HashMap;
 
 use jiff::Timestamp;
 use recoup_core::Result;
@@ -14,7 +16,32 @@ pub struct DestinationOrders {
     pub restored_at: Option<Timestamp>,
 }
 
+/// The decimal places of the destinations whose amounts are in minor units.
+#[derive(Debug, Clone, Default)]
+pub struct Scales(HashMap<String, u32>);
+
+impl Scales {
+    /// The decimal places of a sum over these destinations, if all have the same.
+    pub fn of(&self, destinations: impl IntoIterator<Item = impl AsRef<str>>) -> Option<u32> {
+        let scales = destinations.into_iter().map(|name| self.0.get(name.as_ref()).copied());
+        scales.reduce(|one, other| one.filter(|_| one == other))?
+    }
+}
+
 impl Tx {
+    /// The unit of each destination's amounts.
+    pub async fn scales(&mut self) -> Result<Scales> {
+        let rows = self.query("select name, scale from recoup_destination where scale >= 0 order by name", &[]).await?;
+        rows.iter().map(|row| Ok((row.text(0)?, row.int(1)?))).collect::<Result<_>>().map(Scales)
+    }
+
+    /// Notes the unit of amounts that were released. Once two disagree, the destination has none.
+    pub async fn note_scale(&mut self, name: &str, scale: u32) -> Result<()> {
+        let sql = "insert into recoup_destination as d (name, scale) values ($1, $2) on conflict (name) do update
+            set scale = case when coalesce(d.scale, excluded.scale) = excluded.scale then excluded.scale else -1 end";
+        self.execute(sql, &args![name, scale]).await.map(drop)
+    }
+
     /// The orders in force for a destination.
     pub async fn destination_orders(&mut self, name: &str) -> Result<DestinationOrders> {
         let sql = "select paused, restored_at from recoup_destination where name = $1";

@@ -27,7 +27,7 @@ mod vitals;
 
 pub use audit::AuditEntry;
 pub use batches::{Checkpoint, Skip, SkipFilter};
-pub use destinations::DestinationOrders;
+pub use destinations::{DestinationOrders, Scales};
 pub use driver::{Database, Tx};
 pub use events::{
     Backend, Backlog, CommitFailure, DueEvent, Event, EventFailure, EventFilter, EventPage, EventRecord, EventStatus,

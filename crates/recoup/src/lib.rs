@@ -58,7 +58,7 @@ pub use feed::FeedReport;
 pub use incident::{Alert, IncidentDetail, TestAnswer, Undelivered};
 pub use query::{EventDetail, ItemDetail, ItemSummary, RunSummary};
 pub use recoup_core::{
-    Decimal, Error, ErrorKind, MASKED, Map, Result, Row, Text, Value,
+    Decimal, Error, ErrorKind, MASKED, Map, Result, Row, Text, Value, as_money,
     breaker::BreakerRules,
     counted,
     deadline::Deadline,
@@ -74,7 +74,7 @@ pub use recoup_core::{
     window::{Window, time_zone},
 };
 pub use recoup_store::{
-    Attempt, AuditEntry, Backlog, FORMAT_VERSION, IncidentFilter, ItemFilter, RunFilter, Skip, SkipFilter, Sum,
+    Attempt, AuditEntry, Backlog, FORMAT_VERSION, IncidentFilter, ItemFilter, RunFilter, Scales, Skip, SkipFilter, Sum,
 };
 pub use recoup_store::{DestinationOrders, EventFilter, EventPage, EventRecord, EventStatus};
 pub use recoup_template::{Expression, Scope, Template};

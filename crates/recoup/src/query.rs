@@ -2,7 +2,7 @@
 
 use base64::{Engine as _, prelude::BASE64_STANDARD};
 use jiff::{Timestamp, civil::Date};
-use recoup_store::Item;
+use recoup_store::{Item, Scales};
 use serde::{Serialize, Serializer};
 
 use crate::{
@@ -62,6 +62,8 @@ pub struct ItemSummary {
     pub in_doubt: bool,
     /// The money that it moves.
     pub amount: Option<Decimal>,
+    /// The decimal places of `amount`, if that is in minor units.
+    pub scale: Option<u32>,
     /// Failures that have spent a retry, while it is open.
     pub failures: u32,
     /// When it is next sent or looked up.
@@ -131,6 +133,13 @@ impl From<recoup_store::Run> for RunSummary {
     }
 }
 
+impl ItemSummary {
+    /// Its amount as people write it.
+    pub fn money(&self) -> Option<Decimal> {
+        self.amount.map(|amount| crate::as_money(amount, self.scale))
+    }
+}
+
 impl Engine {
     /// The runs that match, newest first.
     ///
@@ -148,9 +157,10 @@ impl Engine {
         if let Some(run) = &filter.run {
             self.0.find_run(run).await?;
         }
-        read!(self.0, |tx| tx.items(filter).await)?
+        let (items, scales) = read!(self.0, |tx| Ok((tx.items(filter).await?, tx.scales().await?)))?;
+        items
             .into_iter()
-            .map(|mut item| self.0.unlisted().item(&mut item, &mut []).and_then(|()| summarise(item)))
+            .map(|mut item| self.0.unlisted().item(&mut item, &mut []).and_then(|()| summarise(item, &scales)))
             .collect()
     }
 
@@ -169,8 +179,16 @@ impl Engine {
             };
             let mut attempts = tx.attempts(id).await?;
             self.0.unlisted().item(&mut item, &mut attempts)?;
-            Ok(ItemDetail { row: read_row(&item)?, item: summarise(item)?, run, task, attempts })
+            Ok(ItemDetail { row: read_row(&item)?, item: summarise(item, &tx.scales().await?)?, run, task, attempts })
         })
+    }
+
+    /// The decimal places of each destination's amounts.
+    ///
+    /// # Errors
+    /// If the store fails.
+    pub async fn scales(&self) -> Result<Scales> {
+        read!(self.0, |tx| tx.scales().await)
     }
 
     /// The skipped rows that match.
@@ -212,8 +230,9 @@ impl Engine {
     }
 }
 
-fn summarise(item: Item) -> Result<ItemSummary> {
+fn summarise(item: Item, scales: &Scales) -> Result<ItemSummary> {
     Ok(ItemSummary {
+        scale: scales.of([&item.destination]),
         id: item.id,
         body: Value::from_json(&item.body)?,
         destination: item.destination,

@@ -124,8 +124,7 @@ fn items(out: &mut Out, name: &str, task: &TaskReport) {
 
 /// Minor units with their decimal places, if there are any.
 fn as_money(amount: Decimal, scale: Option<&u32>) -> Option<Cell> {
-    let scale = scale.filter(|scale| **scale > 0)?;
-    Some(Cell::number(Decimal::try_from_i128_with_scale(amount.mantissa(), amount.scale() + scale).ok()))
+    scale.filter(|scale| **scale > 0).map(|scale| Cell::number(Some(recoup::as_money(amount, Some(*scale)))))
 }
 
 /// What a person should know, even of a run that succeeded.
@@ -142,7 +141,7 @@ fn remarks(session: &mut Session, report: &RunReport) {
             remarks.push(format!("`{name}` left out {rows}. See `recoup skips {run} --class {classes}`."));
         }
         remarks.extend(task.linked.map(|linked| {
-            let linked = words::items(linked);
+            let linked = words::items(linked.as_money(task.item_scale));
             format!("`{name}` met {linked} that another run or system had first. None is sent twice.")
         }));
         if let (TaskState::Failed, true, Some(error)) = (task.state, task.allow_failure, &task.error) {
@@ -192,7 +191,9 @@ fn next_steps(session: &mut Session, project: &Project, report: &RunReport) {
         }
     }
     let sum = |state| Sum { count: report.items.get(&state).copied().unwrap_or(0), amount: report.amount(state) };
-    let critical = sum(ItemState::Critical);
+    let stuck = report.tasks.values().filter(|task| task.items.contains_key(&ItemState::Critical));
+    let scale = stuck.map(|task| task.item_scale).reduce(|one, other| one.filter(|_| one == other));
+    let critical = sum(ItemState::Critical).as_money(scale.flatten());
     let moving: u64 = report.items.iter().filter(|(state, _)| **state < ItemState::Critical).map(|(_, n)| n).sum();
     if moving > 0 {
         session.suggest(

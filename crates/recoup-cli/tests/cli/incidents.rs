@@ -196,7 +196,7 @@ fn critical_items_page_their_own_pipelines_route(world: World) {
     world.configure("  oncall:", "  finance: { file: finance.jsonl }\n  oncall:");
     world.configure("  settlement:", "  settlement:\n    alerts: { page: [finance] }");
     world.exits(3, RUN);
-    assert_eq!(text(&world.json(0, "incidents show 1")["extent"]), "1 item (amount 3,000)");
+    assert_eq!(text(&world.json(0, "incidents show 1")["extent"]), "1 item (amount 30.00)");
     world.exits(0, "items discard --state critical --why 'the supplier has left'");
     world.exits(0, "relay --drain");
     let heard: Vec<_> = world.json_lines("finance.jsonl").iter().map(|page| page["action"].clone()).collect();
@@ -214,7 +214,7 @@ fn an_outage_pages_the_pipelines_that_it_holds_up(world: World) {
     let mut run = world.spawn(RUN);
     until("it pages", || world.pages() == ["open outage:items:bank"]);
     let page = world.json_lines("pages.jsonl").remove(0);
-    assert!(text(&page["extent"]) == "3 items (amount 133,725)" && page["last_error"].is_string(), "{page}");
+    assert!(text(&page["extent"]) == "3 items (amount 1,337.25)" && page["last_error"].is_string(), "{page}");
     until("the page is marked as sent", || world.json(0, "alerts") == json!([]));
     // The process that saw the outage is gone, and then so is all that waited.
     run.signal(Signal::KILL);

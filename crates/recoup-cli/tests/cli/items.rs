@@ -17,16 +17,16 @@ fn a_doubtful_payment_is_never_retried_on_a_guess(world: World) {
         Behaviour::default().script("Acme", [Fault::ErrorAfterPaying]).script("Birch", [Fault::ErrorBeforePaying]);
     world.bank.set_behaviour(faults);
     let stuck = world.exits(3, RUN);
-    stuck.prints("A person must decide on 2 items (amount 133,000)");
+    stuck.prints("A person must decide on 2 items (amount 1,330.00)");
     world.exits(0, stuck.suggestions()[0]).prints("critical (unknown) 130,000");
     assert_eq!(world.json_lines("pages.jsonl").len(), 1);
 
-    world.exits(1, "items retry --state critical --why hurry").prints("2 items (amount 133,000) left alone");
+    world.exits(1, "items retry --state critical --why hurry").prints("2 items (amount 1,330.00) left alone");
     let (acme, birch) = (&world.item("Acme")["id"], &world.item("Birch")["id"]);
     world.exits(1, &format!("items amend {acme} --set amount=1 --why x")).prints("may have been applied");
     world.exits(1, &format!("items resolve {acme} --version 999 --why x")).prints("changed meanwhile");
     let shown = world.exits(0, &format!("items show {acme}"));
-    world.exits(0, shown.prints("may have been applied").suggestions()[0]).prints("1 item (amount 130,000) resolved");
+    world.exits(0, shown.prints("may have been applied").suggestions()[0]).prints("1 item (amount 1,300.00) resolved");
 
     let retry = format!("items retry {birch} --confirm-not-applied");
     until("the bank can no longer apply it", || world.spawn(&format!("{retry} --dry-run")).wait().code == Some(0));

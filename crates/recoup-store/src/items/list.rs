@@ -81,6 +81,12 @@ pub enum OpenItems {
 }
 
 impl Sum {
+    /// The same, with its amount [`as_money`](recoup_core::as_money).
+    #[must_use]
+    pub fn as_money(self, scale: Option<u32>) -> Self {
+        Self { amount: recoup_core::as_money(self.amount, scale), ..self }
+    }
+
     /// Counts in `count` more items with this sum.
     pub fn add(&mut self, count: u64, amount: Decimal) {
         self.count += count;

@@ -3,7 +3,7 @@
 use askama::{Template, filters::HtmlSafe};
 use jiff::Timestamp;
 use recoup::{
-    Cause, Decimal, EventStatus, IncidentState, ItemState, ItemSummary, Map, RunState, Sum, TaskState, Value,
+    Cause, Decimal, EventStatus, IncidentState, ItemState, ItemSummary, Map, RunState, Sum, TaskState, Value, as_money,
     batch::SkipClass, counted, duration, grouped,
 };
 
@@ -136,8 +136,11 @@ pub(super) fn message(text: impl AsRef<str>) -> Message {
 }
 
 pub(super) fn money(amount: &Decimal, scale: &Option<u32>) -> Money {
-    let scaled = |scale| Decimal::try_from_i128_with_scale(amount.mantissa(), amount.scale() + scale).ok();
-    Money { amount: *amount, major: scale.filter(|scale| *scale > 0 && !amount.is_zero()).and_then(scaled) }
+    Money { amount: *amount, major: Some(as_money(*amount, *scale)).filter(|major| major != amount) }
+}
+
+pub(super) fn amount(amount: impl Owned<Decimal>, scale: &Option<u32>) -> String {
+    grouped(as_money(amount.owned(), *scale))
 }
 
 /// A count or sum that may have stopped short.
@@ -146,7 +149,8 @@ pub(super) fn at_least(count: impl Owned<Decimal>, is_partial: bool) -> String {
 }
 
 /// `3 items, amount 1,200`.
-pub(super) fn items(sum: &Sum) -> String {
+pub(super) fn items(sum: &Sum, scale: &Option<u32>) -> String {
+    let sum = sum.as_money(*scale);
     let amount = if sum.amount.is_zero() { String::new() } else { format!(", amount {}", grouped(sum.amount)) };
     counted(sum.count, "item") + &amount
 }

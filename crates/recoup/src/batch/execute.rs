@@ -13,7 +13,7 @@ use super::{
     prepare::{Prepared, Preparer, RowPlan},
     write::WriteChunks,
 };
-use crate::{Error, ErrorKind, Result, TaskContext, context::Held, engine::read};
+use crate::{Engine, Error, ErrorKind, Result, TaskContext, context::Held, engine::read};
 
 /// Past this many rows, a transaction goes on to further chunks.
 const LARGE: u64 = 5000;
@@ -102,10 +102,20 @@ async fn run(batch: &Batch, task: &TaskContext, journal: &mut Journal<'_>, may_g
     if let Some(writer) = &mut writer {
         writer.finish(&journal.progress.sink_position).await?;
     }
-    journal.commit_in_store(&mut Close { batch, task, preparer: &preparer, fingerprint }).await?;
+    let scale = item_scale(batch, task).await?;
+    journal.commit_in_store(&mut Close { batch, task, preparer: &preparer, fingerprint, scale }).await?;
     task.shared.new_items.send_replace(());
     task.shared.new_events.send_replace(());
     Ok(())
+}
+
+/// The decimal places of the items' amounts, if they have any. It is 0 unless they are known to be in minor units.
+async fn item_scale(batch: &Batch, task: &TaskContext) -> Result<Option<u32>> {
+    if batch.send.as_ref().is_none_or(|send| send.amount.is_none() && batch.totals.is_empty()) {
+        return Ok(None);
+    }
+    let glance = Engine(Arc::clone(&task.shared)).glance(task.run_id()).await?;
+    Ok(Some(glance.tasks.get(task.task()).and_then(|task| task.item_scale).unwrap_or(0)))
 }
 
 async fn reject_known_keys(batch: &Batch, task: &TaskContext, group: &mut [Prepared]) -> Result<()> {
@@ -142,13 +152,14 @@ struct Close<'a> {
     task: &'a TaskContext,
     preparer: &'a Preparer,
     fingerprint: String,
+    scale: Option<u32>,
 }
 
 #[async_trait]
 impl Work for Close<'_> {
     async fn apply(&mut self, tx: &mut Tx, progress: &mut Progress) -> Result<Records> {
         if let Some((send, terms)) = self.batch.send.as_ref().zip(self.preparer.terms.as_ref()) {
-            send.release(self.task, terms, tx).await?;
+            send.release(self.task, terms, self.scale, tx).await?;
         }
         if let Some(notice) = progress.tally.as_ref().and_then(|tally| skip_notice(self.task, tally)) {
             self.task.shared.log_about(tx, &self.task.plan.name, &notice).await?;

@@ -143,9 +143,18 @@ impl SendItems {
         }
     }
 
-    pub(super) async fn release(&self, task: &TaskContext, terms: &Terms, tx: &mut Tx) -> Result<()> {
+    pub(super) async fn release(
+        &self,
+        task: &TaskContext,
+        terms: &Terms,
+        scale: Option<u32>,
+        tx: &mut Tx,
+    ) -> Result<()> {
         if tx.release_items(task.id(), &self.to, &to_json(terms), task.shared.clock.now()).await? {
             tx.save_key_rule(&task.plan.name, &self.key_rule(task.task())).await?;
+            if let Some(scale) = scale {
+                tx.note_scale(&self.to, scale).await?;
+            }
         }
         Ok(())
     }

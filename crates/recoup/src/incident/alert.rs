@@ -34,6 +34,9 @@ pub struct Alert {
     /// The money in the open items that it concerns.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub amount: Option<Decimal>,
+    /// The decimal places of `amount`, if that is in minor units.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scale: Option<u32>,
     /// Both in words, and how many more may follow.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub extent: Option<String>,
@@ -77,6 +80,7 @@ impl Alert {
             since: None,
             count: None,
             amount: None,
+            scale: None,
             extent: None,
             last_error: None,
             runs: Vec::new(),
@@ -88,8 +92,17 @@ impl Alert {
     }
 
     pub(super) fn with(self, detail: &IncidentDetail) -> Self {
-        let IncidentDetail { count, amount, extent, last_error, runs, fix, .. } = detail.clone();
-        Self { count: Some(count), amount, extent: Some(extent), last_error, runs, fix, ..self }
+        let IncidentDetail { count, amount, scale, extent, last_error, runs, fix, .. } = detail.clone();
+        Self {
+            count: Some(count),
+            amount,
+            scale: amount.and(scale),
+            extent: Some(extent),
+            last_error,
+            runs,
+            fix,
+            ..self
+        }
     }
 }
 

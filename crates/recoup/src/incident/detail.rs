@@ -6,7 +6,7 @@ use serde::Serialize;
 use super::watch::undelivered;
 use crate::{
     About, Cause, Decimal, Engine, Error, Incident, IncidentFilter, IncidentState, ItemFilter, Result, RunState,
-    counted,
+    as_money, counted,
     engine::{Shared, read},
     grouped,
 };
@@ -28,6 +28,8 @@ pub struct IncidentDetail {
     pub unit: &'static str,
     /// The money in the open items that it concerns, if any has an amount.
     pub amount: Option<Decimal>,
+    /// The decimal places of `amount`, if that is in minor units.
+    pub scale: Option<u32>,
     /// Both in words.
     pub extent: String,
     /// What last went wrong.
@@ -83,8 +85,21 @@ impl Shared {
             None => "run",
         };
         let (extent, runs) = (String::new(), Vec::new());
-        let mut it =
-            IncidentDetail { incident, count: 0, unit, amount: None, extent, last_error: None, runs, fix: None, link };
+        let sends_to =
+            about.pipeline().and_then(|name| self.project.pipelines.get(name)).into_iter().flat_map(|it| it.sends_to());
+        let scale = tx.scales().await?.of(sends_to.chain(about.destination()));
+        let mut it = IncidentDetail {
+            incident,
+            count: 0,
+            unit,
+            amount: None,
+            scale,
+            extent,
+            last_error: None,
+            runs,
+            fix: None,
+            link,
+        };
         if it.incident.state == IncidentState::Closed {
             return Ok(it);
         }
@@ -128,7 +143,7 @@ impl Shared {
         let About::Items(destination) = &it.incident.about else { return Ok(()) };
         let rest = Owed::of(&tx.item_groups(Concerned::UnderWay(destination)).await?);
         if rest.count > 0 {
-            it.extent += &format!(" so far. Still under way, and may follow: {}", rest.in_words("item"));
+            it.extent += &format!(" so far. Still under way, and may follow: {}", rest.in_words("item", it.scale));
         }
         Ok(())
     }
@@ -139,7 +154,7 @@ impl Shared {
         let owed = Owed::of(&tx.item_groups(Concerned::OfAlarms(cause)).await?);
         if owed.count > 0 {
             it.amount = owed.amount;
-            it.extent = format!("{}, with {}", counted(it.count, "run"), owed.in_words("open item"));
+            it.extent = format!("{}, with {}", counted(it.count, "run"), owed.in_words("open item", it.scale));
         }
         let mut runs = Vec::new();
         for id in &it.runs {
@@ -181,7 +196,7 @@ impl Shared {
     async fn describe_items(&self, tx: &mut Tx, it: &mut IncidentDetail, concerned: Concerned<'_>) -> Result<()> {
         let groups = tx.item_groups(concerned).await?;
         let owed = Owed::of(&groups);
-        (it.count, it.amount, it.extent) = (owed.count, owed.amount, owed.in_words("item"));
+        (it.count, it.amount, it.extent) = (owed.count, owed.amount, owed.in_words("item", it.scale));
         for run in groups.iter().filter_map(|group| group.run.as_ref()) {
             if it.runs.len() < MOST_RUNS && !it.runs.contains(run) {
                 it.runs.push(run.clone());
@@ -212,8 +227,8 @@ impl Owed {
         Self { count: groups.iter().map(|group| group.count).sum(), amount }
     }
 
-    fn in_words(self, noun: &str) -> String {
-        let money = self.amount.map(|amount| format!(" (amount {})", grouped(amount)));
+    fn in_words(self, noun: &str, scale: Option<u32>) -> String {
+        let money = self.amount.map(|amount| format!(" (amount {})", grouped(as_money(amount, scale))));
         counted(self.count, noun) + &money.unwrap_or_default()
     }
 }

@@ -1,6 +1,6 @@
 //! Commands on items, one at a time or by filter.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use futures_util::{StreamExt, stream};
 use indexmap::IndexMap;
@@ -70,6 +70,8 @@ pub struct Effect {
     pub refused: Sum,
     /// Why, for the first 100.
     pub refusals: Vec<Refusal>,
+    /// The decimal places of these amounts, if all are in the same minor units.
+    pub scale: Option<u32>,
 }
 
 /// Why a command left an item alone.
@@ -177,8 +179,10 @@ impl Engine {
         }
         let (mut effect, mut operation) =
             (Effect::default(), Operation { shared, command, order, releases: HashMap::new() });
+        let mut destinations = BTreeSet::new();
         loop {
             let items = read!(shared, |tx| tx.items(&filter).await)?;
+            destinations.extend(items.iter().map(|item| item.destination.clone()));
             let Some(last) = items.last() else { break };
             filter.after = Some(last.id);
             let mut changes = Vec::new();
@@ -197,7 +201,7 @@ impl Engine {
             operation.carry_out(changes, &mut effect).await?;
         }
         shared.new_items.send_replace(());
-        Ok(effect)
+        Ok(Effect { scale: self.scales().await?.of(destinations), ..effect })
     }
 }
 

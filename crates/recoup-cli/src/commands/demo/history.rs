@@ -55,27 +55,28 @@ pub(super) async fn serve(session: &mut Session, folder: &Path, listen: Option<S
     ));
 
     session.config = Some(folder.join(DEFAULT_CONFIG));
-    let clock = Clock::starting_at(times[0]);
-    let engine = Engine::connect(Project { clock: Some(clock.clone()), ..session.project()? }).await?;
-    let lived = tokio::select! {
-        lived = live_through(&engine, &clock, &times) => lived,
+    let clock = Clock::starting_at(times[0] - SignedDuration::from_hours(24));
+    let project = Project { clock: Some(clock.clone()), ..session.project()? };
+    tokio::select! {
+        lived = live_through(&project, &clock, &times) => lived?,
         never = hurry(&clock) => match never {},
-    };
-    engine.close().await;
-    lived?;
+    }
     say(&format!("The refund to {UNLUCKY} waits for your decision. The card network did pay it, so resolve it."));
     serve::serve(session, Serve { grace: Duration::from_secs(1), listen, print_link: true }).await
 }
 
-async fn live_through(engine: &Engine, clock: &Clock, times: &[Timestamp]) -> Result<()> {
+async fn live_through(project: &Project, clock: &Clock, times: &[Timestamp]) -> Result<()> {
     for time in times {
-        clock.advance(between(clock.now(), *time));
-        let file = format!("invoices/{}.csv", day_of(*time));
-        engine.run(&RunRequest::new("settlement").param("file", file)).await?;
-        let [statements, refunds] =
-            ["statements", "refunds"].map(|name| RunRequest::new(name).date(&day_of(*time).to_string()));
-        tokio::try_join!(engine.run(&statements), engine.run(&refunds))?;
-        engine.take_sample().await;
+        let run = |pipeline| RunRequest::new(pipeline).date(&day_of(*time).to_string());
+        let settlement = run("settlement").param("file", format!("invoices/{}.csv", day_of(*time)));
+        for (hours_earlier, request) in [(3, settlement), (1, run("statements")), (0, run("refunds"))] {
+            clock.advance(between(clock.now(), *time - SignedDuration::from_hours(hours_earlier)));
+            // Each engine leaves the charts a sample as it closes.
+            let engine = Engine::connect(project.clone()).await?;
+            let ran = engine.run(&request).await;
+            engine.close().await;
+            ran?;
+        }
     }
     Ok(())
 }

@@ -87,14 +87,17 @@ fn describe(out: &mut Out, effect: &Effect, command: &ItemCommand, dry_run: bool
     };
     let would = if dry_run { " would be" } else { "" };
     if effect.changed.count > 0 {
-        out.line(&format!("{}{would} {done}.", words::items(effect.changed)));
+        out.line(&format!("{}{would} {done}.", words::items(effect.changed.as_money(effect.scale))));
         for (state, sum) in &effect.states {
             let when = if dry_run { "then" } else { "now" };
-            out.toned(words::item_tone(*state), &format!("  {when} {state}: {}", words::items(*sum)));
+            out.toned(
+                words::item_tone(*state),
+                &format!("  {when} {state}: {}", words::items(sum.as_money(effect.scale))),
+            );
         }
     }
     if effect.refused.count > 0 {
-        out.toned(Tone::Bad, &format!("{}{would} left alone:", words::items(effect.refused)));
+        out.toned(Tone::Bad, &format!("{}{would} left alone:", words::items(effect.refused.as_money(effect.scale))));
         let mut table = Table::default();
         for refusal in &effect.refusals {
             table.row([

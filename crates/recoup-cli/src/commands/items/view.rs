@@ -48,7 +48,7 @@ pub(super) async fn show(session: &mut Session, id: i64) -> Result {
         ("outcome", item.in_doubt.then(|| "unknown: it may have been applied".to_owned()).and_then(if_open)),
         ("last error", item.last_error.clone()),
         ("next attempt", item.next_attempt.map(words::time)),
-        ("amount", item.amount.map(grouped)),
+        ("amount", item.money().map(grouped)),
         ("destination", Some(item.destination.clone())),
         ("key", Some(item.key.clone())),
         ("idempotency key", Some(item.idempotency_key.clone()).filter(|key| !key.is_empty())),
@@ -116,7 +116,7 @@ impl Listed for ItemSummary {
     fn cells(&self) -> Vec<Cell> {
         let next = self.next_attempt.map(|due| format!("next at {}", words::time(due)));
         let note = next.into_iter().chain(self.last_error.clone()).collect::<Vec<_>>().join("; ");
-        let (id, amount) = (Cell::from(self.id.to_string()).right(), Cell::number(self.amount));
+        let (id, amount) = (Cell::from(self.id.to_string()).right(), Cell::number(self.money()));
         vec![
             id,
             state(self),

@@ -21,7 +21,7 @@ fn an_incident_leads_to_its_items_and_closes_once_they_are_resolved() {
     browser.sees("h1", "Nothing needs you");
     let run = web.start("settlement");
     // Nobody reloads the page.
-    browser.sees(".needs", "2 items (amount 130,725)");
+    browser.sees(".needs", "2 items (amount 1,307.25)");
     browser.click("Items for bank need a person");
     browser.click("Acknowledge");
     browser.type_into("why", "asking the bank");
@@ -40,7 +40,7 @@ fn an_incident_leads_to_its_items_and_closes_once_they_are_resolved() {
     browser.tick("input[aria-label$='Acme']");
     browser.click("Resolve…");
     browser.type_into("why", "은행 명세서에 있음");
-    browser.click("Resolve 2 items, amount 130,725");
+    browser.click("Resolve 2 items, amount 1,307.25");
     browser.sees("h1", "2 items resolved");
 
     browser.click("Open the run");

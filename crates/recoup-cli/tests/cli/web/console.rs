@@ -137,7 +137,7 @@ fn a_stale_preview_is_refused(world: World) {
     world.exits(3, RUN);
     let (web, acme) = (world.web(), world.item("Acme")["id"].clone());
     let preview = web.page("/items/review?command=discard&state=critical");
-    assert!(preview.contains("Discard 2 items, amount 133,000"), "{preview}");
+    assert!(preview.contains("Discard 2 items, amount 1,330.00"), "{preview}");
     web.submit(&preview, &[("why", " ")]).has(400);
 
     let amend = web.submit(
@@ -148,7 +148,7 @@ fn a_stale_preview_is_refused(world: World) {
     web.submit(&amend.has(200).body, &[("why", "renamed"), ("new_key", "1")]).has(200);
     let refused = web.submit(&preview, &[("why", "gone")]);
     assert_eq!(world.item("Birch")["state"], "critical");
-    assert!(refused.has(409).body.contains("Discard 1 item, amount 3,000"), "{refused:?}");
+    assert!(refused.has(409).body.contains("Discard 1 item, amount 30.00"), "{refused:?}");
     assert!(web.submit(&refused.body, &[("why", "gone")]).has(200).body.contains("1 item discarded"));
     until("the run has succeeded", || world.runs("success") == 1);
     assert_eq!(world.paid(), [("Acme Ltd".to_owned(), 130_000), ("한빛상사".to_owned(), 725)]);
