@@ -18,7 +18,7 @@ fn a_doubtful_payment_is_never_retried_on_a_guess(world: World) {
     world.bank.set_behaviour(faults);
     let stuck = world.exits(3, RUN);
     stuck.prints("A person must decide on 2 items (amount 1,330.00)");
-    world.exits(0, stuck.suggestions()[0]).prints("critical (unknown) 130,000");
+    world.exits(0, stuck.suggestions()[0]).prints("critical (unknown) 1,300.00");
     assert_eq!(world.json_lines("pages.jsonl").len(), 1);
 
     world.exits(1, "items retry --state critical --why hurry").prints("2 items (amount 1,330.00) left alone");
