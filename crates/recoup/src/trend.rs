@@ -45,11 +45,6 @@ impl Engine {
         })
     }
 
-    /// Takes a sample now, besides those that the dispatcher takes.
-    pub async fn take_sample(&self) {
-        self.0.sample().await;
-    }
-
     /// The present, by the store's clock.
     pub fn now(&self) -> Timestamp {
         self.0.clock.now()

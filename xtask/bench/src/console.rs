@@ -80,6 +80,7 @@ const PAGES: &[&str] = &[
     "/api/v1/items?state=critical",
     "/api/v1/items?run=STUCK",
     "/api/v1/events",
+    "/api/v1/events?key=nobody",
     "/api/v1/incidents/1",
     "/api/v1/schedules",
 ];
