@@ -156,7 +156,7 @@ impl Site {
 pub(crate) fn with_peak_memory<T>(work: impl FnOnce() -> Result<T>) -> Result<(T, f64)> {
     // This makes Linux forget the peak so far.
     fs::write("/proc/self/clear_refs", "5")?;
-    Ok((work()?, peak_megabytes(std::process::id()).ok_or("cannot read this process's memory")?))
+    Ok((work()?, status_megabytes(std::process::id(), "VmHWM:").ok_or("cannot read this process's memory")?))
 }
 
 /// A process's resident memory as Linux tells it: `VmRSS:` now, or `VmHWM:` at its peak.
