@@ -1,6 +1,6 @@
 //! The statements that run all day must cost the same however much the store holds.
 //!
-//! Cost is what the database counts, not time: rows and index entries read on PostgreSQL, steps on SQLite.
+//! Cost is what the database counts, not time: rows and index entries read on a server, steps on SQLite.
 
 use std::{
     sync::{
@@ -234,7 +234,7 @@ async fn find_rows(tx: &mut Tx) -> Result<()> {
     tx.existing_rows(&table, &[&[Value::Int(7), Value::Int(7)]], &[0], &[1]).await.map(drop)
 }
 
-async fn cost(tx: &mut Tx, operation: Operation) -> Result<i64> {
+pub(crate) async fn cost_of(tx: &mut Tx, operation: impl AsyncFnOnce(&mut Tx) -> Result<()>) -> Result<i64> {
     if let Connection::Sqlite(connection) = &mut tx.connection {
         let steps = Arc::new(AtomicI64::new(0));
         let counter = Arc::clone(&steps);
@@ -243,11 +243,18 @@ async fn cost(tx: &mut Tx, operation: Operation) -> Result<i64> {
         operation(tx).await?;
         return Ok(steps.load(Ordering::Relaxed));
     }
-    let so_far = "select sum(pg_stat_get_xact_tuples_returned(oid))::bigint from pg_class
-        where relnamespace = 'public'::regnamespace";
-    let before: i64 = tx.script(so_far).await?[0].int(0)?;
+    let so_far = async |tx: &mut Tx| -> Result<i64> {
+        if let Connection::Mysql(_) = tx.connection {
+            let counters = tx.script("show session status like 'Handler_read%'").await?;
+            return counters.iter().map(|counter| counter.parse::<i64>(1)).sum();
+        }
+        let sql = "select sum(pg_stat_get_xact_tuples_returned(oid))::bigint from pg_class
+            where relnamespace = 'public'::regnamespace";
+        tx.script(sql).await?[0].int(0)
+    };
+    let before = so_far(tx).await?;
     operation(tx).await?;
-    Ok(tx.script(so_far).await?[0].int::<i64>(0)? - before)
+    Ok(so_far(tx).await? - before)
 }
 
 /// Runs every operation, keeps nothing, and names those that cost too much.
@@ -256,13 +263,13 @@ async fn costly(database: &Database) -> Result<Vec<(&'static str, i64)>> {
     // SQLite charges the first statement after `analyze` for reading the statistics.
     database.read().await?.run("none").await?;
     for (name, operation) in READS {
-        costs.push((*name, cost(&mut database.read().await?, *operation).await?));
+        costs.push((*name, cost_of(&mut database.read().await?, async |tx: &mut Tx| operation(tx).await).await?));
     }
     for (name, operation) in WRITES {
         let mut tx = database.repeatable().begin().await?;
         // A user's statement comes first, as a hook would, with the user's own planner.
         tx.run_statement(&Statement::parse("select 1")?[0], &[Vec::new()]).await?;
-        costs.push((*name, cost(&mut tx, *operation).await?));
+        costs.push((*name, cost_of(&mut tx, async |tx: &mut Tx| operation(tx).await).await?));
         tx.rollback().await;
     }
     assert!(costs.iter().any(|(_, cost)| *cost > 0), "the database counts nothing");
@@ -290,7 +297,7 @@ async fn check(url: &str, when_empty: &str) -> Result<()> {
 }
 
 /// Another test's transaction would keep deleted rows visible, and autovacuum would change the statistics midway.
-fn own_server() -> testbed::Postgres {
+pub(crate) fn own_server() -> testbed::Postgres {
     testbed::Postgres::start_with(&[("autovacuum", "off")])
 }
 

@@ -8,7 +8,7 @@ use crate::grouped;
 /// The most bytes of an event's payload and headers.
 pub const LARGEST_EVENT: u64 = 16 << 20;
 /// The most characters of an id, a topic or a key.
-const LONGEST_NAME: usize = 500;
+pub(super) const LONGEST_NAME: usize = 500;
 
 /// An event from another service's table. The store can hold it, whatever the row held.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]

@@ -2,6 +2,7 @@
 
 use indexmap::IndexMap;
 
+use super::event::LONGEST_NAME;
 use crate::{Error, Result, named_enum};
 
 /// The table of [`Preset::Recoup`].
@@ -151,6 +152,10 @@ impl Mapping {
         }
         if has(Role::Topic) == self.topic.is_some() {
             return Err(Error::usage("give either `topic`, for all events, or `columns.topic`"));
+        }
+        let constant = format!("{}{}", self.topic_prefix, self.topic.as_deref().unwrap_or_default());
+        if constant.chars().count() > LONGEST_NAME || constant.contains('\0') {
+            return Err(Error::usage(format!("a topic is up to {LONGEST_NAME} characters, none of them NUL")));
         }
         if has(Role::Headers) && !self.headers.is_empty() {
             return Err(Error::usage("give either `headers` or `columns.headers`"));

@@ -1,6 +1,8 @@
 //! Other services' outboxes: taking their events into the store, and polling their tables.
 
 mod catalog;
+#[cfg(test)]
+mod cost;
 mod layout;
 mod links;
 mod probe;

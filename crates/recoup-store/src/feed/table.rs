@@ -43,7 +43,7 @@ pub struct Seen {
     pub row: String,
     /// False if it has a failed status.
     pub is_new: bool,
-    order: String,
+    pub(super) order: String,
 }
 
 /// What to do to a row.
@@ -70,6 +70,15 @@ impl OutboxTable {
     /// # Errors
     /// If the database fails.
     pub async fn scan(&self, failed_after: Option<Option<&Seen>>, limit: usize) -> Result<Vec<Seen>> {
+        self.scan_on(&mut self.database.read().await?, failed_after, limit).await
+    }
+
+    pub(super) async fn scan_on(
+        &self,
+        tx: &mut Tx,
+        failed_after: Option<Option<&Seen>>,
+        limit: usize,
+    ) -> Result<Vec<Seen>> {
         let (statuses, after) = (&self.mapping.statuses, failed_after.flatten());
         let aside = statuses.aside().into_iter().filter(|_| failed_after.is_some() && self.has(Role::Status));
         let aside = aside.map(|status| self.in_status(status, after.is_some(), limit));
@@ -81,7 +90,7 @@ impl OutboxTable {
             parts.join(" union all "),
         );
         let bound = after.map(|after| args![&after.order, &after.row]);
-        let found = self.database.read().await?.query(&sql, bound.as_ref().map_or(&[], |it| it)).await?;
+        let found = tx.query(&sql, bound.as_ref().map_or(&[], |it| it)).await?;
         let read = |record: &Record| {
             let ([row, order, state], _) = record.foreign_texts([0, 1, 2])?;
             Ok(Seen {

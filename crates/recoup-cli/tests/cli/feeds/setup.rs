@@ -52,6 +52,7 @@ fn mistakes_that_need_no_database_have_their_place() {
     let shop = Shop::sqlite();
     for (feed, message) in [
         ("{ table: t }", "give either `topic`, for all events, or `columns.topic`"),
+        (&format!("{{ topic: {} }}", "t".repeat(501)), "a topic is up to 500 characters"),
         ("{ preset: debezum }", "`debezium`?"),
         ("{ database: shops }", "`shop`?"),
         ("{ columns: { paylod: body } }", "`payload`?"),
