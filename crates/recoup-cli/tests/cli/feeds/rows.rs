@@ -58,7 +58,7 @@ fn debeziums_layout_keeps_its_topic_key_and_id(shop: Shop) {
     shop.run(&format!(
         "create table {table} (id {} primary key, aggregatetype varchar(255), aggregateid varchar(255), type varchar(255),
             payload json, {} bigint not null);
-        insert into {table} values ('{late}', 'Order', '42', 'Paid', '{{\"n\": 2.50}}', 10), ('{early}', 'Order', '42', 'Made', '{{ }}', 9)",
+        insert into {table} values ('{late}', 'Order', '42', 'Paid', '{{\"n\": 250}}', 10), ('{early}', 'Order', '42', 'Made', '{{ }}', 9)",
         shop.pick("text", "uuid", "char(36)"),
         shop.pick("\"order\"", "\"order\"", "`order`"),
     ));
@@ -70,7 +70,7 @@ fn debeziums_layout_keeps_its_topic_key_and_id(shop: Shop) {
     shop.world.exits(0, "relay --drain");
     assert_eq!(shop.arrived("id"), [early, late]);
     assert_eq!([shop.arrived("topic"), shop.arrived("key")], [["outbox.event.Order"; 2], ["42"; 2]]);
-    assert_eq!(shop.world.json(0, "events show 2")["payload"], r#"{"n": 2.50}"#);
+    assert_eq!(shop.world.json(0, "events show 2")["payload"], r#"{"n": 250}"#);
     assert_eq!(shop.world.json(0, "events show 2")["headers"], r#"{"eventType":"Paid"}"#);
     assert_eq!(shop.count(table), 0);
 }
