@@ -28,7 +28,7 @@ pub mod window;
 pub use chunk::{Chunk, Columns, Record, Row};
 pub use compact_str::CompactString as Text;
 pub use error::{Error, ErrorKind, Result};
-pub use number::{as_money, counted, grouped};
+pub use number::{as_money, counted, grouped, in_minor_units};
 pub use rust_decimal::Decimal;
 pub use suggest::unknown_name;
 pub use value::{MASKED, Map, Value};

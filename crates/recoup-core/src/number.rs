@@ -27,6 +27,15 @@ pub fn as_money(amount: Decimal, scale: Option<u32>) -> Decimal {
     Decimal::try_from_i128_with_scale(amount.mantissa(), amount.scale() + scale.unwrap_or(0)).unwrap_or(amount)
 }
 
+/// The reverse of [`as_money`], for sums of what it gave.
+///
+/// ```
+/// assert_eq!(recoup_core::in_minor_units("1840.00".parse().unwrap(), Some(2)).to_string(), "184000");
+/// ```
+pub fn in_minor_units(money: Decimal, scale: Option<u32>) -> Decimal {
+    Decimal::from_i128_with_scale(money.mantissa(), money.scale().saturating_sub(scale.unwrap_or(0)))
+}
+
 /// `1 item` or `1,200 items`.
 pub fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", grouped(count), if count == 1 { "" } else { "s" })

@@ -21,6 +21,11 @@ pub struct DestinationOrders {
 pub struct Scales(HashMap<String, u32>);
 
 impl Scales {
+    /// An item's amount as people write it, or zero.
+    pub fn money_of(&self, item: &crate::Item) -> recoup_core::Decimal {
+        recoup_core::as_money(item.amount.unwrap_or_default(), self.of([&item.destination]))
+    }
+
     /// The decimal places of a sum over these destinations, if all have the same.
     pub fn of(&self, destinations: impl IntoIterator<Item = impl AsRef<str>>) -> Option<u32> {
         let scales = destinations.into_iter().map(|name| self.0.get(name.as_ref()).copied());

@@ -46,6 +46,8 @@ pub enum Concerned<'a> {
 pub struct ItemGroup {
     /// The run that released them.
     pub run: Option<String>,
+    /// Where they go.
+    pub destination: String,
     /// Why they are critical.
     pub cause: Option<Cause>,
     /// How many they are.
@@ -150,7 +152,7 @@ impl Tx {
         let lookup = self.dialect().lookup;
         let with_amounts = |open: &str| {
             let items = lookup("recoup_item", "i", "i.id = o.id");
-            format!("(select o.id, o.cause, i.amount, i.release_id from ({open}) o {items}) chosen")
+            format!("(select o.id, o.cause, i.amount, i.release_id, i.destination from ({open}) o {items}) chosen")
         };
         let (name, items) = match concerned {
             Concerned::Critical(to) => {
@@ -169,9 +171,11 @@ impl Tx {
         };
         // Amounts come as one text and are summed here, because SQLite would sum them as floats.
         let sql = format!(
-            "select (select run_id from recoup_release where id = g.release_id), cause, total, amounts, newest from (
-                select release_id, cause, count(*) as total, string_agg(amount, ' ') as amounts, max(id) as newest
-                from {items} group by 1, 2) g order by newest desc"
+            "select (select run_id from recoup_release where id = g.release_id), cause, total, amounts, newest, destination
+            from (
+                select release_id, cause, count(*) as total, string_agg(amount, ' ') as amounts, max(id) as newest,
+                    destination
+                from {items} group by 1, 2, destination) g order by newest desc"
         );
         self.query(&sql, &args![name]).await?.iter().map(read_group).collect()
     }
@@ -221,6 +225,7 @@ fn read_group(row: &Record) -> Result<ItemGroup> {
         count: row.int(2)?,
         amount: amount.transpose().map_err(|error| Error::failed(format!("an item's amount: {error}")))?,
         newest: row.int(4)?,
+        destination: row.text(5)?,
     })
 }
 

@@ -41,7 +41,7 @@ fn events_are_listed_discarded_and_replayed(world: World) {
     assert_eq!(world.json(0, "incidents")[0]["cause"], "events");
     world.exits(0, "events discard --key j --why 'a test'");
     assert_eq!(world.json(0, "incidents"), json!([]));
-    assert_eq!(world.json(0, "audit")[0]["target"], "1 event: key j, send_fail, critical");
+    assert_eq!(world.json(0, "audit")[0]["target"], r#"1 event: partition_key="j", send_fail, critical"#);
     world.exits(0, "relay --drain");
     assert_eq!(statuses(), ["send_success", "discarded", "send_success", "send_success", "discarded"]);
 

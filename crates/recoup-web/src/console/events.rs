@@ -117,9 +117,10 @@ impl Request {
             other => return Err(no_such_command(other)),
         };
         let mut filter = filter(form)?;
-        filter.statuses.retain(|status| STUCK.contains(status));
+        let asked = std::mem::replace(&mut filter.statuses, STUCK.into());
+        filter.statuses.retain(|status| asked.is_empty() || asked.contains(status));
         if filter.statuses.is_empty() {
-            filter.statuses = STUCK.into();
+            return Err(Problem::bad_request("only failing and critical events can be retried or discarded"));
         }
         let (mut rest, mut count, mut seen) =
             (EventFilter { limit: Some(PAGING.size), ..filter.clone() }, 0, DefaultHasher::new());

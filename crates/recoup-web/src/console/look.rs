@@ -63,19 +63,7 @@ pub(super) struct Message {
     text: String,
 }
 
-/// A number, and beneath it the money that it stands for if it is in minor units.
-#[derive(Template)]
-#[template(
-    ext = "html",
-    source = "{{ self::number(amount) }}{% if let Some(major) = major %}<small>{{ self::number(major) }}</small>{% endif %}"
-)]
-pub(super) struct Money {
-    amount: Decimal,
-    major: Option<Decimal>,
-}
-
 impl HtmlSafe for Message {}
-impl HtmlSafe for Money {}
 impl HtmlSafe for Badge {}
 impl HtmlSafe for Icon<'_> {}
 impl HtmlSafe for Time {}
@@ -133,10 +121,6 @@ pub(super) fn number(number: impl Owned<Decimal>) -> String {
 
 pub(super) fn message(text: impl AsRef<str>) -> Message {
     Message { text: text.as_ref().to_owned() }
-}
-
-pub(super) fn money(amount: &Decimal, scale: &Option<u32>) -> Money {
-    Money { amount: *amount, major: Some(as_money(*amount, *scale)).filter(|major| major != amount) }
 }
 
 pub(super) fn amount(amount: impl Owned<Decimal>, scale: &Option<u32>) -> String {

@@ -7,7 +7,7 @@ use axum::{
     response::{IntoResponse, Redirect},
 };
 use recoup::{
-    Incident, IncidentDetail, IncidentFilter, IncidentState, ItemFilter, ItemState, RunFilter, RunSummary, Scales,
+    Incident, IncidentDetail, IncidentFilter, IncidentState, ItemFilter, ItemState, RunFilter, RunSummary,
     browse::{Census, MOST_COUNTED},
     counted,
 };
@@ -67,7 +67,7 @@ pub(super) async fn show(State(app): State<App>, frame: Frame) -> Result {
         false => open.clone(),
     };
     critical.sums.retain(|(_, state), _| *state == ItemState::Critical);
-    let (events, scales) = (engine.open_events().await?, engine.scales().await?);
+    let events = engine.open_events().await?;
 
     let mut needs = Vec::new();
     // An incident's details sum all that it concerns, which takes too long in a large backlog.
@@ -82,7 +82,7 @@ pub(super) async fn show(State(app): State<App>, frame: Frame) -> Result {
         let items = address("/items", &[("state", "critical"), ("destination", to)]);
         needs.push(Need::plain(
             format!("Items for {to} need a person"),
-            look::items(sum, &scales.of([to])),
+            look::items(sum, &None),
             "Review items",
             items,
         ));
@@ -103,9 +103,9 @@ pub(super) async fn show(State(app): State<App>, frame: Frame) -> Result {
     }
     let up_to = |count: u64| look::at_least(count, count >= MOST_COUNTED as u64);
     let tiles = [
-        Tile::of("Waiting for a decision", &critical, &scales, |_| true, "/items?state=critical"),
-        Tile::of("Being looked up", &open, &scales, |state| state == ItemState::InDoubt, "/items?state=in_doubt"),
-        Tile::of("Open items", &open, &scales, |_| true, "/items?state=open"),
+        Tile::of("Waiting for a decision", &critical, |_| true, "/items?state=critical"),
+        Tile::of("Being looked up", &open, |state| state == ItemState::InDoubt, "/items?state=in_doubt"),
+        Tile::of("Open items", &open, |_| true, "/items?state=open"),
         Tile {
             label: "Events not delivered",
             figure: up_to(events.all),
@@ -116,7 +116,7 @@ pub(super) async fn show(State(app): State<App>, frame: Frame) -> Result {
     let [backlog, throughput, ..] = Chart::all(&engine, &DAY).await?;
     let runs = engine.runs(&RunFilter { limit: Some(RECENT_RUNS), ..RunFilter::default() }).await?;
     let paused = engine.paused_destinations().await?;
-    page(&Now { frame: frame.live(5), headline, needs, paused, tiles, runs, charts: [throughput, backlog] })
+    page(&Now { frame: frame.live(5), headline, needs, paused, tiles, runs, charts: [backlog, throughput] })
 }
 
 pub(super) async fn ask_to_resume(frame: Frame, Path(name): Path<String>) -> Result {
@@ -165,15 +165,8 @@ impl Need {
 }
 
 impl Tile {
-    fn of(
-        label: &'static str,
-        census: &Census,
-        scales: &Scales,
-        is_wanted: fn(ItemState) -> bool,
-        address: &'static str,
-    ) -> Self {
-        let destinations = census.sums.keys().filter(|(_, state)| is_wanted(*state)).map(|(to, _)| to);
-        let sum = census.sum(is_wanted).as_money(scales.of(destinations));
+    fn of(label: &'static str, census: &Census, is_wanted: fn(ItemState) -> bool, address: &'static str) -> Self {
+        let sum = census.sum(is_wanted);
         let note = format!("amount {}", look::at_least(sum.amount, census.is_partial));
         Self { label, figure: look::at_least(sum.count, census.is_partial), note, address }
     }

@@ -99,7 +99,7 @@ pub(super) async fn ask_to_start(State(app): State<App>, frame: Frame, Path(name
     let mut confirm = Confirm::new(frame, ("Start", &name), consequence, "/pipelines".to_owned());
     let hint = format!("A day, or an instant with its offset. If left empty: {today}");
     confirm.fields.push(Field { name: "date".to_owned(), label: "Date".to_owned(), hint, is_required: false });
-    confirm.fields.extend(pipeline.params.iter().map(|(name, default)| Field {
+    confirm.fields.extend(engine.masked(&pipeline.params).iter().map(|(name, default)| Field {
         name: format!("param.{name}"),
         label: name.to_string(),
         hint: if default.is_null() { "Required".to_owned() } else { format!("If left empty: {default}") },

@@ -19,6 +19,7 @@ use std::sync::Arc;
 
 pub(crate) use execute::execute;
 use indexmap::IndexMap;
+pub(crate) use processor::require;
 pub use processor::{Draft, Processor};
 pub use recoup_core::{
     Chunk, Columns, Record,

@@ -90,9 +90,13 @@ struct Require(Expression);
 
 impl Processor for Require {
     fn process(&self, row: &mut Draft<'_>) -> Result<bool> {
-        if self.0.test(row.scope())? {
-            return Ok(true);
-        }
-        Err(Error::invalid(format!("`{}` is required, and is false", self.0.source())))
+        require(&self.0, row.scope()).map(|()| true)
     }
+}
+
+pub(crate) fn require(condition: &Expression, scope: Scope<'_>) -> Result<()> {
+    if condition.test(scope)? {
+        return Ok(());
+    }
+    Err(Error::invalid(format!("`{}` is required, and is false", condition.source())))
 }

@@ -72,6 +72,7 @@ impl SendItems {
             vars,
             body: self.body.clone(),
             amount: self.amount.as_ref().or(batch.totals.first()).cloned(),
+            require: batch.require.iter().map(|condition| condition.source().to_owned()).collect(),
             on_delivered: self.on_delivered.clone(),
             on_refused: self.on_refused.clone(),
         }

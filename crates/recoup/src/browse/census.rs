@@ -17,7 +17,7 @@ pub const MOST_COUNTED: usize = 5000;
 /// Items by destination and state.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Census {
-    /// Their numbers and money.
+    /// Their numbers, and their amounts [`as_money`](crate::as_money).
     pub sums: BTreeMap<(String, ItemState), Sum>,
     /// Whether counting stopped at [`MOST_COUNTED`], so that each sum is only a part.
     pub is_partial: bool,
@@ -80,7 +80,9 @@ impl Engine {
         let filter = &ItemFilter { newest_first: false, ..filter.clone() };
         read!(self.0, |tx| {
             let horizon = tx.item_horizon(filter, MOST_COUNTED).await?;
-            let sums = tx.item_census(&ItemFilter { before: horizon.or(filter.before), ..filter.clone() }).await?;
+            let mut sums = tx.item_census(&ItemFilter { before: horizon.or(filter.before), ..filter.clone() }).await?;
+            let scales = tx.scales().await?;
+            sums.iter_mut().for_each(|((to, _), sum)| *sum = sum.as_money(scales.of([to])));
             Ok(Census { sums, is_partial: horizon.is_some() })
         })
     }

@@ -22,7 +22,9 @@ pub(crate) use lane::request;
 pub(crate) use outcomes::{Also, Change};
 use recoup_store::{Backlog, Queue, Topics};
 use serde::Serialize;
-pub(crate) use terms::{Terms, TermsCache, idempotency_key, new_item, read_row};
+pub(crate) use terms::{
+    PAST, Terms, TermsCache, idempotency_key, new_item, past_with_present, read_row, read_row_and_past,
+};
 use tokio::task::JoinSet;
 
 use crate::{

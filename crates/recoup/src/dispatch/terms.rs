@@ -16,6 +16,8 @@ use crate::{
 
 /// Changing it would change every idempotency key.
 const KEY_NAMESPACE: Uuid = Uuid::from_u128(0x6f1c_52d4_9a0b_4c87_b3e5_2d71_80c4_a9e6);
+/// No column can have this name.
+pub(crate) const PAST: &str = "\0past";
 const MOST_CACHED: usize = 1000;
 
 /// What the items of one release have in common.
@@ -26,6 +28,8 @@ pub(crate) struct Terms {
     pub body: Option<Template>,
     /// The column that holds the item's money.
     pub amount: Option<Text>,
+    /// What an amended row must still meet.
+    pub require: Vec<String>,
     pub on_delivered: Option<Hook>,
     pub on_refused: Option<Hook>,
 }
@@ -72,7 +76,22 @@ pub(crate) fn new_item(destination: &str, key: String, body: &Value, row: &Map, 
 
 /// The row that an item came from.
 pub(crate) fn read_row(item: &Item) -> Result<Map> {
+    let mut row = read_row_and_past(item)?;
+    row.shift_remove(PAST);
+    Ok(row)
+}
+
+/// The same, and under [`PAST`] the rows and bodies that amendments have replaced. The key may still hold their values.
+pub(crate) fn read_row_and_past(item: &Item) -> Result<Map> {
     serde_json::from_str(&item.row).map_err(|error| unreadable(item, error))
+}
+
+/// What to keep under [`PAST`] when an amendment replaces the item's row and body.
+pub(crate) fn past_with_present(item: &Item) -> Result<Value> {
+    let mut row = read_row_and_past(item)?;
+    let mut past = if let Some(Value::List(past)) = row.shift_remove(PAST) { past } else { Vec::new() };
+    past.push(Value::map([("body", Value::from_json(&item.body)?), ("", row.into())]));
+    Ok(past.into())
 }
 
 fn unreadable(item: &Item, error: serde_json::Error) -> Error {

@@ -1,12 +1,13 @@
 //! What an incident amounts to now, read from the store. Pages and the console say the same.
 
+use recoup_core::in_minor_units;
 use recoup_store::{Concerned, ItemGroup, Queue, Tx};
 use serde::Serialize;
 
 use super::watch::undelivered;
 use crate::{
     About, Cause, Decimal, Engine, Error, Incident, IncidentFilter, IncidentState, ItemFilter, Result, RunState,
-    as_money, counted,
+    Scales, as_money, counted,
     engine::{Shared, read},
     grouped,
 };
@@ -46,7 +47,9 @@ pub struct IncidentDetail {
 #[derive(Debug, Clone, Copy, Default)]
 struct Owed {
     count: u64,
-    amount: Option<Decimal>,
+    money: Option<Decimal>,
+    /// The decimal places that all of it is stored with.
+    scale: Option<u32>,
 }
 
 impl Engine {
@@ -85,15 +88,12 @@ impl Shared {
             None => "run",
         };
         let (extent, runs) = (String::new(), Vec::new());
-        let sends_to =
-            about.pipeline().and_then(|name| self.project.pipelines.get(name)).into_iter().flat_map(|it| it.sends_to());
-        let scale = tx.scales().await?.of(sends_to.chain(about.destination()));
         let mut it = IncidentDetail {
             incident,
             count: 0,
             unit,
             amount: None,
-            scale,
+            scale: None,
             extent,
             last_error: None,
             runs,
@@ -141,9 +141,9 @@ impl Shared {
     /// A page goes out at the first critical item, when the figures that matter may still be those of the rest.
     pub(super) async fn add_what_may_follow(&self, tx: &mut Tx, it: &mut IncidentDetail) -> Result<()> {
         let About::Items(destination) = &it.incident.about else { return Ok(()) };
-        let rest = Owed::of(&tx.item_groups(Concerned::UnderWay(destination)).await?);
+        let rest = Owed::of(&tx.item_groups(Concerned::UnderWay(destination)).await?, &tx.scales().await?);
         if rest.count > 0 {
-            it.extent += &format!(" so far. Still under way, and may follow: {}", rest.in_words("item", it.scale));
+            it.extent += &format!(" so far. Still under way, and may follow: {}", rest.in_words("item"));
         }
         Ok(())
     }
@@ -151,10 +151,10 @@ impl Shared {
     async fn describe_runs(&self, tx: &mut Tx, it: &mut IncidentDetail) -> Result<()> {
         let Incident { cause, about, .. } = &it.incident;
         (it.count, it.runs) = tx.alarmed_runs(cause, MOST_RUNS).await?;
-        let owed = Owed::of(&tx.item_groups(Concerned::OfAlarms(cause)).await?);
+        let owed = Owed::of(&tx.item_groups(Concerned::OfAlarms(cause)).await?, &tx.scales().await?);
         if owed.count > 0 {
-            it.amount = owed.amount;
-            it.extent = format!("{}, with {}", counted(it.count, "run"), owed.in_words("open item", it.scale));
+            (it.amount, it.scale) = (owed.amount(), owed.scale);
+            it.extent = format!("{}, with {}", counted(it.count, "run"), owed.in_words("open item"));
         }
         let mut runs = Vec::new();
         for id in &it.runs {
@@ -195,8 +195,8 @@ impl Shared {
 
     async fn describe_items(&self, tx: &mut Tx, it: &mut IncidentDetail, concerned: Concerned<'_>) -> Result<()> {
         let groups = tx.item_groups(concerned).await?;
-        let owed = Owed::of(&groups);
-        (it.count, it.amount, it.extent) = (owed.count, owed.amount, owed.in_words("item", it.scale));
+        let owed = Owed::of(&groups, &tx.scales().await?);
+        (it.count, it.amount, it.scale, it.extent) = (owed.count, owed.amount(), owed.scale, owed.in_words("item"));
         for run in groups.iter().filter_map(|group| group.run.as_ref()) {
             if it.runs.len() < MOST_RUNS && !it.runs.contains(run) {
                 it.runs.push(run.clone());
@@ -222,14 +222,22 @@ impl Shared {
 }
 
 impl Owed {
-    fn of(groups: &[ItemGroup]) -> Self {
-        let amount = groups.iter().filter_map(|group| group.amount).reduce(Decimal::saturating_add);
-        Self { count: groups.iter().map(|group| group.count).sum(), amount }
+    fn of(groups: &[ItemGroup], scales: &Scales) -> Self {
+        let money = groups.iter().filter_map(|group| Some(as_money(group.amount?, scales.of([&group.destination]))));
+        let scale = scales.of(groups.iter().map(|group| &group.destination));
+        Self {
+            count: groups.iter().map(|group| group.count).sum(),
+            money: money.reduce(Decimal::saturating_add),
+            scale,
+        }
     }
 
-    fn in_words(self, noun: &str, scale: Option<u32>) -> String {
-        let money = self.amount.map(|amount| format!(" (amount {})", grouped(as_money(amount, scale))));
-        counted(self.count, noun) + &money.unwrap_or_default()
+    fn amount(self) -> Option<Decimal> {
+        self.money.map(|money| in_minor_units(money, self.scale))
+    }
+
+    fn in_words(self, noun: &str) -> String {
+        counted(self.count, noun) + &self.money.map(|money| format!(" (amount {})", grouped(money))).unwrap_or_default()
     }
 }
 

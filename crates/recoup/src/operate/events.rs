@@ -139,8 +139,10 @@ async fn close_incident_if_over(shared: &Shared, tx: &mut Tx) -> Result<()> {
 fn describe(filter: &EventFilter) -> String {
     let ids = filter.ids.iter().map(|id| format!("id {id}"));
     let states = filter.statuses.iter().map(|status| status.to_string());
-    let texts = [("event id", &filter.event_id), ("topic", &filter.topic), ("key", &filter.key)];
+    let texts = [("event id", &filter.event_id), ("topic", &filter.topic)];
     let texts = texts.into_iter().filter_map(|(name, text)| Some(format!("{name} {}", text.as_ref()?)));
+    // Under this name it is masked, if keys are.
+    let texts = texts.chain(filter.key.iter().map(|key| format!("partition_key={key:?}")));
     let times = [("since", filter.since), ("until", filter.until)];
     let times = times.into_iter().filter_map(|(name, time)| Some(format!("{name} {}", time?)));
     let ids = ids.chain(filter.before.map(|id| format!("before id {id}")));

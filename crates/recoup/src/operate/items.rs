@@ -4,14 +4,15 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use futures_util::{StreamExt, stream};
 use indexmap::IndexMap;
+use recoup_core::in_minor_units;
 use recoup_store::{Item, TaskId, to_json, transact};
 use serde::Serialize;
 
 use super::Order;
 use crate::{
-    Engine, Error, ErrorKind, ItemFilter, ItemState, Result, Row, Sum, Value,
+    Engine, Error, ErrorKind, ItemFilter, ItemState, Result, Row, Scales, Sum, Value,
     define::Values,
-    dispatch::{Also, Change, Terms, idempotency_key, look_up, read_row},
+    dispatch::{Also, Change, PAST, Terms, idempotency_key, look_up, past_with_present, read_row},
     engine::{Shared, read},
     unknown_name,
 };
@@ -70,7 +71,7 @@ pub struct Effect {
     pub refused: Sum,
     /// Why, for the first 100.
     pub refusals: Vec<Refusal>,
-    /// The decimal places of these amounts, if all are in the same minor units.
+    /// The decimal places of these amounts, if all are in the same minor units. Otherwise they are money.
     pub scale: Option<u32>,
 }
 
@@ -107,7 +108,7 @@ impl ItemCommand {
                 flag(*not_applied, "confirm-not-applied") + &flag(*new_idempotency_key, "new-idempotency-key")
             }
             Self::Amend(Amendment { set, from_config, new_idempotency_key }) => {
-                let set: String = set.iter().map(|(field, value)| format!(" --set {field}={value}")).collect();
+                let set: String = set.iter().map(|(field, value)| format!(" --set {field}={value:?}")).collect();
                 set + &flag(*from_config, "from-config") + &flag(*new_idempotency_key, "new-idempotency-key")
             }
             Self::Resolve { skip_hook, .. } => flag(*skip_hook, "skip-hook"),
@@ -118,21 +119,21 @@ impl ItemCommand {
 }
 
 impl Effect {
-    fn refuse(&mut self, shared: &Shared, item: &Item, reason: &str) {
-        self.refused.add(1, item.amount.unwrap_or_default());
+    fn refuse(&mut self, by: &Operation<'_>, item: &Item, reason: &str) {
+        self.refused.add(1, by.scales.money_of(item));
         if self.refusals.len() < MOST_REFUSALS_LISTED {
             self.refusals.push(Refusal {
                 id: item.id,
-                key: shared.unlisted().text_about(item, &item.key),
+                key: by.shared.unlisted().text_about(item, &item.key),
                 reason: reason.to_owned(),
             });
         }
     }
 
-    fn count(&mut self, item: &Item, with_state: bool) {
-        self.changed.add(1, item.amount.unwrap_or_default());
+    fn count(&mut self, by: &Operation<'_>, item: &Item, with_state: bool) {
+        self.changed.add(1, by.scales.money_of(item));
         if with_state {
-            self.states.entry(item.delivery.state).or_default().add(1, item.amount.unwrap_or_default());
+            self.states.entry(item.delivery.state).or_default().add(1, by.scales.money_of(item));
         }
     }
 }
@@ -177,8 +178,10 @@ impl Engine {
         if let Some(run) = &filter.run {
             shared.find_run(run).await?;
         }
-        let (mut effect, mut operation) =
-            (Effect::default(), Operation { shared, command, order, releases: HashMap::new() });
+        let (mut effect, mut operation) = (
+            Effect::default(),
+            Operation { shared, command, order, scales: self.scales().await?, releases: HashMap::new() },
+        );
         let mut destinations = BTreeSet::new();
         loop {
             let items = read!(shared, |tx| tx.items(&filter).await)?;
@@ -193,7 +196,7 @@ impl Engine {
                 match decided {
                     Ok(change) => changes.push(change),
                     Err(error) if matches!(error.kind(), ErrorKind::Usage | ErrorKind::Invalid) => {
-                        effect.refuse(shared, &item, &error.to_string())
+                        effect.refuse(&operation, &item, &error.to_string())
                     }
                     Err(error) => return Err(error),
                 }
@@ -201,7 +204,11 @@ impl Engine {
             operation.carry_out(changes, &mut effect).await?;
         }
         shared.new_items.send_replace(());
-        Ok(Effect { scale: self.scales().await?.of(destinations), ..effect })
+        effect.scale = operation.scales.of(destinations);
+        for sum in effect.states.values_mut().chain([&mut effect.changed, &mut effect.refused]) {
+            sum.amount = in_minor_units(sum.amount, effect.scale);
+        }
+        Ok(effect)
     }
 }
 
@@ -226,6 +233,8 @@ struct Operation<'a> {
     shared: &'a Shared,
     command: &'a ItemCommand,
     order: Option<&'a Order>,
+    /// Amounts are added up as money, since destinations may differ in their units.
+    scales: Scales,
     /// For each release, the one with the present configuration's terms.
     releases: HashMap<i64, (i64, Terms)>,
 }
@@ -295,8 +304,12 @@ impl Operation<'_> {
         }
         let terms = terms.unwrap_or(Terms { amount: money, ..Terms::default() });
         let (columns, values): (Vec<_>, Vec<_>) = row.clone().into_iter().unzip();
-        let (body, amount) =
-            terms.render(Values::of_row(&terms.vars, Row { columns: &columns, values: &values }), &row)?;
+        let values = Values::of_row(&terms.vars, Row { columns: &columns, values: &values });
+        for condition in &terms.require {
+            crate::batch::require(&crate::Expression::parse(condition)?, values.scope())?;
+        }
+        let (body, amount) = terms.render(values, &row)?;
+        row.insert(PAST.into(), past_with_present(item)?);
         let was = std::mem::replace(&mut item.body, body.to_json());
         (item.row, item.amount, change.amended) = (to_json(&row), amount.or(item.amount), true);
         change.note(shared.clock.now(), "amend", "body", format!("was {was}"));
@@ -325,7 +338,7 @@ impl Operation<'_> {
     async fn carry_out(&self, mut changes: Vec<Change>, effect: &mut Effect) -> Result<()> {
         let (shared, is_lookup) = (self.shared, *self.command == ItemCommand::Lookup);
         let Some(order) = self.order else {
-            changes.iter().for_each(|change| effect.count(&change.item, !is_lookup));
+            changes.iter().for_each(|change| effect.count(self, &change.item, !is_lookup));
             return Ok(());
         };
         if is_lookup {
@@ -353,9 +366,9 @@ impl Operation<'_> {
         let node = shared.node().await?;
         for item in shared.commit_items(|| node.step(), changes, Also::Audit(&entry)).await?.saved {
             unsaved.remove(&item.id);
-            effect.count(&item, true);
+            effect.count(self, &item, true);
         }
-        unsaved.values().for_each(|item| effect.refuse(shared, item, CHANGED_MEANWHILE));
+        unsaved.values().for_each(|item| effect.refuse(self, item, CHANGED_MEANWHILE));
         Ok(())
     }
 

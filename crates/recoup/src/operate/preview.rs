@@ -1,10 +1,10 @@
 //! A command in two steps: see what it would do, then do exactly that or nothing.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use recoup_store::Item;
 
-use super::{Effect, ItemCommand, Order};
+use super::{Amendment, Effect, ItemCommand, Order};
 use crate::{Engine, ItemFilter, Result, Sum};
 
 /// What a command would do to the items as they are now.
@@ -26,15 +26,20 @@ impl Engine {
     /// As [`Engine::operate`].
     pub async fn preview(&self, filter: &ItemFilter, command: &ItemCommand) -> Result<Preview> {
         let (mut versions, mut in_doubt, mut seen) = (HashMap::new(), Sum::default(), blake3::Hasher::new());
+        let scales = self.scales().await?;
         let note = |item: &Item| {
             versions.insert(item.id, item.version);
             seen.update(&item.id.to_le_bytes()).update(&item.version.to_le_bytes());
             if item.delivery.is_in_doubt() {
-                in_doubt.add(1, item.amount.unwrap_or_default());
+                in_doubt.add(1, scales.money_of(item));
             }
             true
         };
         let effect = self.operate_on(filter, command, None, note).await?;
+        in_doubt.amount = recoup_core::in_minor_units(in_doubt.amount, effect.scale);
+        if let ItemCommand::Amend(Amendment { set, from_config, .. }) = command {
+            seen.update(recoup_store::to_json(&(set.iter().collect::<BTreeMap<_, _>>(), from_config)).as_bytes());
+        }
         // Time alone can make a command take an item that it left.
         seen.update(&effect.changed.count.to_le_bytes()).update(command.name().as_bytes());
         Ok(Preview { effect, in_doubt, fingerprint: seen.finalize().to_hex()[..32].to_owned(), versions })

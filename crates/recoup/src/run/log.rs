@@ -43,8 +43,8 @@ pub struct LogTail {
     read: HashMap<String, (u32, u64)>,
     /// The last attempt of each task that is read to its end.
     complete: HashMap<String, u32>,
-    /// The params and outputs, as of the last look, whose values a log must not show.
-    fields: Vec<(Text, Value)>,
+    /// The params and outputs, whose sensitive values a log must not show. They are read once after each look.
+    fields: Option<Vec<(Text, Value)>>,
     is_live: bool,
 }
 
@@ -79,11 +79,9 @@ impl Engine {
     /// What a task's attempts printed, by attempt number.
     ///
     /// # Errors
-    /// If there is no such run, or the store fails.
+    /// If the store fails.
     pub async fn logs(&self, run: &str, task: &str) -> Result<Vec<(u32, String)>> {
-        let mut tail = self.tail(run, None);
-        tail.look().await?;
-        let entries = tail.entries_of(task).await?;
+        let entries = self.tail(run, None).entries_of(task).await?;
         Ok(entries.into_iter().map(|entry| (entry.attempt, entry.log)).collect())
     }
 
@@ -96,7 +94,7 @@ impl Engine {
             task,
             read: HashMap::new(),
             complete: HashMap::new(),
-            fields: Vec::new(),
+            fields: None,
             is_live: true,
         }
     }
@@ -118,9 +116,7 @@ impl LogTail {
         let (shared, id) = (&self.engine.0, &*self.run);
         let run = shared.find_run(id).await?;
         let (is_driven, mut tasks) = read!(shared, |tx| Ok((is_driven(tx, id).await?, tx.tasks(id).await?)))?;
-        if !shared.unlisted().is_empty() {
-            self.fields = tasks.iter().flat_map(|task| task.outputs.clone()).chain(run.params).collect();
-        }
+        self.fields = None;
         if let Some(wanted) = self.task.as_ref().filter(|_| !tasks.is_empty()) {
             let unknown = Error::not_found(unknown_name("task", wanted, tasks.iter().map(|task| &task.name)));
             tasks.retain(|task| task.name == *wanted || task.name.split(':').next() == Some(wanted));
@@ -155,7 +151,12 @@ impl LogTail {
                 None => entries.push(LogEntry { task: task.to_owned(), attempt, log }),
             }
         }
-        let mask = self.engine.0.unlisted().mask(self.fields.iter().map(|(name, value)| (name, value)));
+        let shared = &self.engine.0;
+        if self.fields.is_none() && !shared.unlisted().is_empty() {
+            let (run, tasks) = (shared.find_run(&self.run).await?, read!(shared, |tx| tx.tasks(&self.run).await)?);
+            self.fields = Some(tasks.into_iter().flat_map(|task| task.outputs).chain(run.params).collect());
+        }
+        let mask = shared.unlisted().mask(self.fields.iter().flatten().map(|(name, value)| (name, value)));
         Ok(entries.into_iter().map(|entry| LogEntry { log: mask.text(&entry.log), ..entry }).collect())
     }
 

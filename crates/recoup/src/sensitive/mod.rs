@@ -12,7 +12,8 @@ use crate::{Error, Project, Result, Template, Value, batch::Batch};
 
 const MOST_NAMES: usize = 1000;
 const LONGEST_NAME: usize = 100;
-/// The field names by which an item's whole body, an event's key and its whole payload go.
+/// The field names by which an item's key and whole body go, and an event's key and whole payload.
+const ITEM_KEY: &str = "item_key";
 const ITEM_BODY: &str = "body";
 const EVENT_KEY: &str = "partition_key";
 const EVENT_PAYLOAD: &str = "payload";
@@ -44,6 +45,11 @@ impl Sensitive {
             let (known, used) = (names.len(), pattern(&names, r#"(?:\.\s*|\[\s*['"])"#, r"(?:\W|$)")?);
             names.extend(made.iter().filter(|(_, source)| used.is_match(source)).map(|(name, _)| name.to_lowercase()));
             if names.len() == known {
+                // An item keeps its row, but not the params and outputs that its key may hold.
+                let in_keys = batches.iter().flat_map(|batch| &batch.send).flat_map(|send| send.key.references());
+                if in_keys.filter(|path| path[0] != "row").flatten().any(|name| names.contains(&name.to_lowercase())) {
+                    names.insert(ITEM_KEY.to_owned());
+                }
                 let value = r#"\\?["']?\s*[:=]\s*)(?:"(?:[^"\\]|\\.)*"?|'[^']*'?|\[masked\]|[^\r\n,;&}\])`]+)"#;
                 return Ok(Self { labelled: Some(pattern(&names, r"((?:^|[^\w`])", value)?), names });
             }

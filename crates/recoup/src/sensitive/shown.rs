@@ -2,9 +2,11 @@
 
 use recoup_store::{Event, Item, Run};
 
-use super::{EVENT_KEY, EVENT_PAYLOAD, ITEM_BODY, Mask, Sensitive};
+use super::{EVENT_KEY, EVENT_PAYLOAD, ITEM_BODY, ITEM_KEY, Mask, Sensitive};
 use crate::{
-    Attempt, AuditEntry, EventRecord, MASKED, Map, Result, RunSummary, Skip, Value, dispatch::read_row, engine::Shared,
+    Attempt, AuditEntry, EventRecord, MASKED, Map, Result, RunSummary, Skip, Value,
+    dispatch::{read_row, read_row_and_past},
+    engine::Shared,
 };
 
 static NOTHING: Sensitive = Sensitive::NOTHING;
@@ -13,6 +15,13 @@ impl Shared {
     /// The fields that listings mask.
     pub(crate) fn unlisted(&self) -> &Sensitive {
         if self.project.show_sensitive { &NOTHING } else { &self.checked.sensitive }
+    }
+}
+
+impl crate::Engine {
+    /// Params, or other fields, as listings give them.
+    pub fn masked(&self, fields: &Map) -> Map {
+        self.0.unlisted().mask(fields).map(fields)
     }
 }
 
@@ -29,7 +38,7 @@ impl Sensitive {
             return Ok(());
         }
         let mask = self.mask_of_item(item)?;
-        let texts = history.iter_mut().map(|attempt| &mut attempt.reply).chain(&mut item.last_error);
+        let texts = history.iter_mut().flat_map(|it| [&mut it.action, &mut it.reply]).chain(&mut item.last_error);
         texts.chain([&mut item.key]).for_each(|text| *text = mask.text(text));
         item.body = mask.field(ITEM_BODY, &Value::from_json(&item.body)?).to_json();
         item.row = recoup_store::to_json(&mask.map(&read_row(item)?));
@@ -96,7 +105,8 @@ impl Sensitive {
         if self.is_empty() {
             return Ok(self.mask([]));
         }
-        Ok(self.mask_of("", &Value::map([(ITEM_BODY, Value::from_json(&item.body)?), ("", read_row(item)?.into())])))
+        let (body, row) = (Value::from_json(&item.body)?, read_row_and_past(item)?);
+        Ok(self.mask_of("", &Value::map([(ITEM_BODY, body), (ITEM_KEY, item.key.as_str().into()), ("", row.into())])))
     }
 
     pub(crate) fn mask_of(&self, name: &str, value: &Value) -> Mask<'_> {

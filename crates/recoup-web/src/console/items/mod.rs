@@ -56,7 +56,7 @@ pub(super) async fn list(State(app): State<App>, frame: Frame) -> Result {
     let destinations = engine.project().destinations.keys().map(|name| (name, name));
     page(&Items {
         views: frame
-            .tabs("state", &[("", "All"), ("open", "Open"), ("critical", "Critical"), ("in_doubt", "In doubt")]),
+            .tabs("state", &[("", "All"), ("open", "Open"), ("critical", "Critical"), ("in_doubt", "Being looked up")]),
         states: Select::new(&frame, "state", "Any state", states),
         destinations: Select::new(&frame, "destination", "Any destination", destinations),
         offers_commands: frame.operator.may_operate && items.iter().any(|item| item.state.is_open()),

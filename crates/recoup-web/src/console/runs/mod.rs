@@ -6,7 +6,7 @@ mod shape;
 mod task;
 mod totals;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use askama::Template;
 use axum::extract::{Path, State};
@@ -50,8 +50,6 @@ struct One<'a> {
     timeline: Timeline<'a>,
     totals: Totals<'a>,
     items: RunItems,
-    /// The decimal places of its items' money, if all its batches agree on them.
-    item_scale: Option<u32>,
 }
 
 /// A page of a run's tasks, each with its place in time.
@@ -103,10 +101,7 @@ pub(super) async fn show(State(app): State<App>, frame: Frame, Path(id): Path<St
     let (may, is_cancelling) =
         (frame.operator.may_operate, glance.cancel_requested && run.state != RunState::Cancelled);
     let has_failure = glance.tasks.values().any(|task| task.state == TaskState::Failed && !task.allow_failure);
-    let scales: BTreeSet<_> =
-        glance.tasks.values().filter(|task| task.tally.is_some()).map(|task| task.item_scale).collect();
     page(&One {
-        item_scale: scales.first().copied().flatten().filter(|_| scales.len() == 1 && !items.is_partial),
         can_cancel: may && !glance.cancel_requested && run.state != RunState::Success,
         can_resume: may
             && (matches!(run.state, RunState::Failed | RunState::Cancelled)
