@@ -18,6 +18,7 @@ mod leases;
 mod migrate;
 mod pipelines;
 mod receipts;
+pub mod replication;
 mod runs;
 mod samples;
 mod step;

@@ -45,6 +45,10 @@ impl Connections {
         Ok(Lent { connection: Some(connection), from: self.clone(), is_idle: false })
     }
 
+    pub(crate) fn options(&self) -> Arc<sqlx::postgres::PgConnectOptions> {
+        self.pool.connect_options()
+    }
+
     pub(super) async fn close(&self) {
         let closed = self.pool.close();
         self.shelf().spare = None;
