@@ -14,6 +14,7 @@
 
 mod alerts;
 mod batch;
+mod cdc;
 mod console;
 mod destination;
 mod error;

@@ -29,6 +29,7 @@ fn feed(name: &str, node: &Node) -> Result<Feed> {
         let mut feed = Feed::new(name, mapping(fields)?);
         fields.set("database", &mut feed.database, Node::text)?;
         fields.set("delete", &mut feed.delete, Node::bool)?;
+        fields.set("cdc", &mut feed.cdc, crate::cdc::cdc)?;
         fields.set("page_after", &mut feed.page_after, Node::duration)?;
         Ok(feed)
     })

@@ -57,6 +57,8 @@ fn of_store(registry: &mut Registry, vitals: &Vitals) {
         open.iter().for_each(|(status, count)| backlog(&[("queue", queue), ("state", status.as_str())], *count));
         age(&[("queue", queue)], oldest_age.as_secs());
     }
+    let lag = gauges(registry, "slot_lag_bytes", "How much log an outbox's replication slot is behind");
+    vitals.slot_lags.iter().for_each(|(name, bytes)| lag(&[("outbox", name)], *bytes));
     let incidents = Gauge::<u64, AtomicU64>::default();
     incidents.set(vitals.open_incidents);
     registry.register("open_incidents", "Incidents that are not closed", incidents);

@@ -25,6 +25,8 @@ pub struct Vitals {
     pub alerts: QueueVitals,
     /// Incidents that are not closed.
     pub open_incidents: u64,
+    /// How many bytes of log the replication slot of each feed is behind, where that could be learnt.
+    pub slot_lags: BTreeMap<String, u64>,
     /// This engine's own requests, under names such as `items:bank`, `events:kafka` and `alerts:slack`.
     pub lanes: BTreeMap<String, LaneVitals>,
 }
@@ -109,6 +111,7 @@ impl Engine {
         for name in shared.project.pipelines.keys() {
             vitals.pipelines.entry(name.clone()).or_default();
         }
+        vitals.slot_lags = shared.slot_lags().await;
         vitals.lanes = shared.meters.lanes.lock().unwrap_or_else(PoisonError::into_inner).clone();
         Ok(vitals)
     }

@@ -1,6 +1,7 @@
 //! `cargo xtask bench`: times the built binary with full durability, and checks that the work was done.
 
 mod console;
+mod cdc;
 mod load;
 mod mariadb;
 mod outbox;
@@ -66,6 +67,10 @@ enum Workload {
     EventLatency,
     /// Idle `serve`, and then milliseconds for each page and list, over 1,000,000 items and events and 100,000 runs.
     Console,
+    /// 1,000,000 events of 200 bytes over 1,000 keys, 100 a transaction, by change data capture to a Rust handler.
+    Cdc,
+    /// From another program's commit to a Rust handler by change data capture, for 1,000 events.
+    CdcLatency,
 }
 
 fn main() -> ExitCode {
@@ -96,6 +101,8 @@ fn run(options: &Options) -> Result {
                     Workload::EventLists => outbox::lists(&site()?, rows(1_000_000)),
                     Workload::EventLatency => outbox::latency(&site()?, rows(1000)),
                     Workload::Console => console::measure(&site()?, rows(1_000_000)),
+                    Workload::Cdc => cdc::rate(&site()?, servers.logical_site()?, rows(1_000_000)),
+                    Workload::CdcLatency => cdc::latency(&site()?, servers.logical_site()?, rows(1000)),
                     Workload::Load => load::beside_bare(&site()?, &site()?, rows(1_000_000)),
                     Workload::LoadMariadb => mariadb::beside_bare(&site()?, rows(1_000_000)),
                     Workload::LoadDuplicates => load::with_duplicates(&site()?, rows(1_000_000)),

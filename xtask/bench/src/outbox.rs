@@ -26,8 +26,8 @@ store: ${DATABASE_URL}
 destinations: { ledger: { file: ledger.jsonl } }
 outbox: { routes: { order.*: ledger } }";
 const MANY_KEYS: &str = "cast(n % 1000 as text)";
-const WARM_UP: usize = 100;
-const PATIENCE: Duration = Duration::from_secs(600);
+pub(crate) const WARM_UP: usize = 100;
+pub(crate) const PATIENCE: Duration = Duration::from_secs(600);
 
 /// Writes events of 200 bytes.
 fn write(site: &Site, rows: u64, key: &str) -> Result {
@@ -53,12 +53,13 @@ fn ensure_sent(site: &Site, rows: u64) -> Result {
 
 /// Counts the events that come in order within their key.
 #[derive(Clone, Default)]
-struct InOrder(Arc<Mutex<(u64, LastRows)>>);
+pub(crate) struct InOrder(Arc<Mutex<(u64, LastNumbers)>>);
 
-type LastRows = HashMap<Option<String>, i64>;
+/// The start of each key's last payload, which holds its number.
+type LastNumbers = HashMap<Option<String>, Option<[u8; 16]>>;
 
 impl InOrder {
-    fn count(&self) -> u64 {
+    pub(crate) fn count(&self) -> u64 {
         self.0.lock().expect("nothing panics here").0
     }
 }
@@ -72,7 +73,8 @@ impl Handler for InOrder {
     async fn publish(&self, _: Queue, events: &[Event]) -> Reply<Outcome> {
         let (count, last) = &mut *self.0.lock().expect("nothing panics here");
         for event in events {
-            *count += u64::from(last.insert(event.key.clone(), event.row) < Some(event.row));
+            let number = event.payload.first_chunk().copied();
+            *count += u64::from(last.insert(event.key.clone(), number) < Some(number));
         }
         Reply::new(Outcome::Delivered, "")
     }

@@ -26,6 +26,7 @@ pub(crate) enum Store {
 pub(crate) struct Servers {
     given: Option<String>,
     throwaway: OnceCell<Postgres>,
+    logical: OnceCell<Postgres>,
 }
 
 pub(crate) struct Site {
@@ -42,7 +43,18 @@ pub(crate) struct Cost {
 
 impl Servers {
     pub(crate) fn new(given: Option<String>) -> Self {
-        Self { given, throwaway: OnceCell::new() }
+        Self { given, throwaway: OnceCell::new(), logical: OnceCell::new() }
+    }
+
+    /// A database whose log can be decoded. That makes the log larger, so a throwaway one has a server of its own.
+    pub(crate) fn logical_site(&self) -> Result<Site> {
+        let site = self.site(if self.given.is_some() { Store::Postgres } else { Store::Sqlite })?;
+        if site.is_postgres() {
+            return Ok(site);
+        }
+        let settings = [("shared_buffers", "1GB"), ("max_wal_size", "4GB"), ("wal_level", "logical")];
+        let server = self.logical.get_or_init(|| Postgres::start_with(&settings));
+        Ok(Site { url: server.new_database(), psql: Some(server.bin("psql")), ..site })
     }
 
     pub(crate) fn site(&self, store: Store) -> Result<Site> {

@@ -1,5 +1,6 @@
 //! The commands and their arguments. The comments here are the text of `--help`.
 
+pub(crate) mod cdc;
 pub(crate) mod events;
 pub(crate) mod incidents;
 pub(crate) mod items;
@@ -205,6 +206,9 @@ Examples:
     /// List events, and retry, discard or replay them
     #[command(after_help = events::EXAMPLES)]
     Events(Box<events::Events>),
+    /// Get change data capture past a gap
+    #[command(subcommand, after_help = cdc::EXAMPLE)]
+    Cdc(cdc::Command),
     /// List what needs a person, and acknowledge it
     #[command(after_help = incidents::EXAMPLES)]
     Incidents(incidents::Incidents),

@@ -1,5 +1,6 @@
 //! One function for each command.
 
+mod cdc;
 mod demo;
 mod events;
 mod incidents;
@@ -62,6 +63,7 @@ pub(crate) async fn dispatch(command: Command, session: &mut Session) -> Result 
         Command::Skips(args) => lists::skips(session, args).await,
         Command::Items(args) => items::dispatch(session, *args).await,
         Command::Events(args) => events::dispatch(session, *args).await,
+        Command::Cdc(command) => cdc::dispatch(session, command).await,
         Command::Incidents(args) => incidents::dispatch(session, args).await,
         Command::Alerts { most, command } => incidents::alerts(session, command, most.limit as usize).await,
         Command::Audit(newest) => lists::audit(session, newest.limit as usize).await,

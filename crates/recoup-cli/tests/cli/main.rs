@@ -1,5 +1,6 @@
 //! The `recoup` binary, used as people and scripts use it.
 
+mod cdc;
 mod crashes;
 mod events;
 mod examples;

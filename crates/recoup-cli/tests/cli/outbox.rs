@@ -94,7 +94,18 @@ async fn write(
 /// Stops the relay with `signal` ten times while 16 writers work, each time once `arrived` has grown. Then drains.
 ///
 /// Gives what was committed.
-pub(crate) fn ten_stops(world: &World, service: &Service, signal: Signal, mut arrived: impl FnMut() -> usize) -> ByKey {
+pub(crate) fn ten_stops(world: &World, service: &Service, signal: Signal, arrived: impl FnMut() -> usize) -> ByKey {
+    ten_stops_and(world, service, signal, arrived, || ())
+}
+
+/// The same, with `mishap` in every third round. The relay is at work then, and no commit is under way.
+pub(crate) fn ten_stops_and(
+    world: &World,
+    service: &Service,
+    signal: Signal,
+    mut arrived: impl FnMut() -> usize,
+    mishap: impl Fn(),
+) -> ByKey {
     let (runtime, stop) = (Runtime::new().unwrap(), Arc::new(AtomicBool::new(false)));
     let keys = Arc::new((0..KEYS).map(|_| tokio::sync::Mutex::default()).collect::<Vec<_>>());
     let (_entered, mut writers) = (runtime.enter(), JoinSet::new());
@@ -106,6 +117,11 @@ pub(crate) fn ten_stops(world: &World, service: &Service, signal: Signal, mut ar
     for round in 0..10 {
         let (goal, mut relay) = (arrived() + 5 + 3 * round, world.spawn("relay"));
         relay.until_it_says("Relaying");
+        if round % 3 == 2 {
+            until("an event has arrived", || arrived() + 3 * round > goal);
+            let _writers_wait: Vec<_> = keys.iter().map(|key| runtime.block_on(key.lock())).collect();
+            mishap();
+        }
         until("more events have arrived", || arrived() >= goal);
         relay.signal(signal);
         assert_eq!(relay.wait().code, (signal != Signal::KILL).then_some(0));
@@ -127,7 +143,7 @@ pub(crate) fn first_arrivals(arrivals: &Arrivals) -> ByKey {
 }
 
 /// Routes all events to a server that lives as long as the runtime, and fails every `nth` request.
-fn receive(world: &World, nth: usize) -> (Runtime, Arc<Mutex<Arrivals>>) {
+pub(crate) fn receive(world: &World, nth: usize) -> (Runtime, Arc<Mutex<Arrivals>>) {
     let (runtime, arrivals, requests) =
         (Runtime::new().unwrap(), Arc::<Mutex<Arrivals>>::default(), Arc::new(AtomicUsize::new(1)));
     let taken = Arc::clone(&arrivals);

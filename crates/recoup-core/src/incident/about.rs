@@ -33,6 +33,8 @@ pub enum About<S = String> {
     Alerts(S),
     /// Another service's outbox that cannot be read.
     Feed(S),
+    /// Another service's outbox whose replication slot is too far behind.
+    Lag(S),
 }
 
 impl<S: AsRef<str>> About<S> {
@@ -49,14 +51,14 @@ impl<S: AsRef<str>> About<S> {
 
     /// The destination, if it is about one.
     pub fn destination(&self) -> Option<&str> {
-        self.parts().1.filter(|_| self.pipeline().is_none() && !matches!(self, Self::Feed(_)))?.rsplit(':').next()
+        self.parts().1.filter(|_| self.pipeline().is_none() && !matches!(self, Self::Feed(_) | Self::Lag(_)))?.rsplit(':').next()
     }
 
     /// What is held up, unless it is runs: `items`, `events` or `alerts`.
     pub fn queue(&self) -> Option<&str> {
         match self {
             Self::Items(_) | Self::Submissions(_) => Some("items"),
-            Self::Events | Self::Stalled(_) | Self::Feed(_) => Some("events"),
+            Self::Events | Self::Stalled(_) | Self::Feed(_) | Self::Lag(_) => Some("events"),
             Self::Alerts(_) => Some("alerts"),
             Self::Outage(lane) => lane.as_ref().split(':').next(),
             Self::Pipeline(_) | Self::Cleanup(_) | Self::Blocked(_) | Self::Deadline(_) => None,
@@ -78,6 +80,7 @@ impl<S: AsRef<str>> About<S> {
             Self::Stalled(_) => format!("Events for {name} are stalled"),
             Self::Alerts(_) => format!("Alerts do not reach {name}"),
             Self::Feed(_) => format!("Outbox {name} cannot be read"),
+            Self::Lag(_) => format!("Outbox {name} has fallen behind"),
         }
     }
 
@@ -93,6 +96,7 @@ impl<S: AsRef<str>> About<S> {
             Self::Stalled(name) => ("stalled", name),
             Self::Alerts(name) => ("alerts", name),
             Self::Feed(name) => ("feed", name),
+            Self::Lag(name) => ("lag", name),
             Self::Events => return ("events", None),
         };
         (kind, Some(name.as_ref()))
@@ -114,7 +118,7 @@ impl FromStr for About {
     fn from_str(cause: &str) -> Result<Self> {
         let (kind, name) = cause.split_once(':').unwrap_or((cause, ""));
         let of_runs = [Self::Pipeline, Self::Cleanup, Self::Blocked, Self::Deadline];
-        let others = [Self::Items, Self::Submissions, Self::Outage, Self::Stalled, Self::Alerts, Self::Feed];
+        let others = [Self::Items, Self::Submissions, Self::Outage, Self::Stalled, Self::Alerts, Self::Feed, Self::Lag];
         let mut all = of_runs.into_iter().chain(others).map(|about| about(name.to_owned())).chain([Self::Events]);
         all.find(|about| about.kind() == kind).ok_or_else(|| Error::usage(format!("`{cause}` is no incident's cause")))
     }

@@ -45,6 +45,12 @@ impl Tx {
         found.map(|row| row.text(0)).transpose()
     }
 
+    /// Replaces a feed's position if it is still `seen`, and says whether it was.
+    pub async fn swap_feed_position(&mut self, feed: &str, seen: &str, position: &str) -> Result<bool> {
+        let sql = "update recoup_feed set position = $3 where name = $1 and position = $2";
+        Ok(self.execute(sql, &args![feed, seen, position]).await? == 1)
+    }
+
     /// Records how far a feed has got.
     pub async fn set_feed_position(&mut self, feed: &str, position: &str) -> Result<()> {
         let sql =

@@ -3,8 +3,8 @@
 use recoup_core::{Error, Result};
 use serde::{Deserialize, Serialize};
 
-use super::Capture;
-use crate::{Tx, driver::args, user::quote};
+use super::{Capture, quote};
+use crate::{Tx, driver::args};
 
 const INTEGERS: [u32; 3] = [20, 21, 23];
 /// The type `oid`, which is what Hibernate makes of `@Lob`.
@@ -56,16 +56,13 @@ impl Tx {
     }
 
     pub(super) async fn captured_table(&mut self, capture: &Capture) -> Result<Table> {
-        let sql = format!(
-            "select c.oid::bigint, format('%s.%I', relnamespace::regnamespace, relname), relkind::text,
+        let sql = "select c.oid::bigint, format('%s.%I', relnamespace::regnamespace, relname), relkind::text,
                 (select min(oid::regclass::text) from pg_class where relpersistence <> 'p'
                     and oid in (select c.oid union select relid from pg_partition_tree(c.oid))),
                 (select count(*) from pg_inherits where inhparent = c.oid and relkind = 'r'),
                 quote_ident(current_user), row_security_active(c.oid)::int::bigint
-            from pg_class c where oid = {}",
-            crate::user::NAMED
-        );
-        let found = self.query_first(&sql, &args![&capture.table]).await?;
+            from pg_class c where oid = to_regclass($1)";
+        let found = self.query_first(sql, &args![capture.quoted_table()]).await?;
         let found = found.ok_or_else(|| Error::usage(format!("there is no table `{}`", capture.table)))?;
         let (oid, name, user) = (found.int::<u32>(0)?, found.text(1)?, found.text(5)?);
         if !["r", "p"].contains(&&*found.text(2)?) || found.flag(4)? {
@@ -116,7 +113,7 @@ impl Tx {
             from pg_publication p, pg_class c where pubname = $1 and c.oid = $2::oid";
         let (publication, name) = (quote(&capture.publication), &table.name);
         let Some(found) = self.query_first(sql, &args![&capture.publication, table.oid, name]).await? else {
-            return Ok(Err(capture.create_publication(name)));
+            return Ok(Err(capture.create_publication()));
         };
         let alter = |change: String| Ok(Err(format!("alter publication {publication} {change};")));
         if !found.flag(1)? {

@@ -10,10 +10,10 @@ use tokio::time::{Instant, sleep, timeout_at};
 use super::{
     Page, Source,
     catalog::Table,
+    quote,
     session::{Purpose, Session},
     stream::{Mark, Stream},
 };
-use crate::user::quote;
 
 const LOOK_AGAIN: Duration = Duration::from_millis(50);
 

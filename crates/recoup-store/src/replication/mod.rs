@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 pub use source::Source;
 pub use sqlx_core::bytes::Bytes;
 
-use crate::user::quote;
+use crate::Syntax;
 
 /// The prefix of the message by which a process asks the reader to store its position.
 const ASKING: &str = "recoup";
@@ -67,12 +67,17 @@ struct Page {
 }
 
 impl Capture {
-    /// The statement that publishes the inserts into `table`, which is given as SQL.
-    pub fn create_publication(&self, table: &str) -> String {
+    /// The statement that publishes the table's inserts.
+    pub fn create_publication(&self) -> String {
         format!(
-            "create publication {} for table {table} with (publish = 'insert', publish_via_partition_root = true);",
-            quote(&self.publication)
+            "create publication {} for table {} with (publish = 'insert', publish_via_partition_root = true);",
+            quote(&self.publication),
+            self.quoted_table()
         )
+    }
+
+    fn quoted_table(&self) -> String {
+        self.table.splitn(2, '.').map(quote).collect::<Vec<_>>().join(".")
     }
 }
 
@@ -102,4 +107,8 @@ impl Page {
         self.rows.push(row);
         Ok(())
     }
+}
+
+fn quote(name: &str) -> String {
+    Syntax::Standard.quote(name)
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use md5::{Digest, Md5};
 use pgwire_replication::{
     PgWireError,
@@ -56,7 +57,7 @@ pub(super) enum Purpose {
 
 impl Session {
     pub(super) async fn open(options: &PgConnectOptions, purpose: Purpose) -> Result<Self> {
-        let opened = tokio::time::timeout(CONNECT_TIMEOUT, Self::sign_in(options, purpose)).await;
+        let opened = tokio::time::timeout(CONNECT_TIMEOUT, Self::sign_in(options, purpose).boxed()).await;
         opened.map_err(|_| Error::new(ErrorKind::Transient, "no answer in 10 s"))?
     }
 
@@ -72,8 +73,7 @@ impl Session {
             ("options", options.get_options()),
             ("replication", (purpose == Purpose::Replication).then_some("database")),
         ];
-        let given = given.into_iter().filter_map(|(name, value)| Some((name, value?)));
-        let parameters: Vec<_> = given.chain(SETTINGS).collect();
+        let parameters: Vec<_> = given.into_iter().filter_map(|(name, value)| Some((name, value?))).chain(SETTINGS).collect();
         write_startup_message(&mut session.wire, PROTOCOL_VERSION, &parameters).await.map_err(broken)?;
         let password = percent_decode_str(url.password().unwrap_or_default()).decode_utf8_lossy();
         session.authenticate(options.get_username(), &password).await?;

@@ -8,6 +8,7 @@ use std::{
     task::{Context, Poll, ready},
 };
 
+use futures_util::FutureExt;
 use sqlx::postgres::{PgConnectOptions, PgSslMode};
 use sqlx_core::{
     Url,
@@ -23,7 +24,7 @@ pub(super) struct Wire(Box<dyn Socket>);
 
 /// `url` holds the settings for which `options` has no getter.
 pub(super) async fn connect(options: &PgConnectOptions, url: &Url) -> sqlx::Result<Wire> {
-    let setting = |name| url.query_pairs().find(|(key, _)| key == name).map(|(_, value)| value.into_owned());
+    let setting = |name: &str| url.query_pairs().find(|(key, _)| key == name).map(|(_, value)| value.into_owned());
     let (host, port, mode) = (options.get_host().trim_matches(['[', ']']), options.get_port(), options.get_ssl_mode());
     let folder = options.get_socket().cloned().or_else(|| host.starts_with('/').then(|| host.into()));
     let mut wire = Wire(match folder {
@@ -56,7 +57,9 @@ pub(super) async fn connect(options: &PgConnectOptions, url: &Url) -> sqlx::Resu
         client_cert_path: certificate.as_ref(),
         client_key_path: key.as_ref(),
     };
-    tls::handshake(wire.0, host, &tls::connector(config).await?, SocketIntoBox).await.map(Wire)
+    let connector = tls::connector(config).await?;
+    // Unless it is boxed, the compiler cannot tell that the future is `Send`.
+    tls::handshake(wire.0, host, &connector, SocketIntoBox).boxed().await.map(Wire)
 }
 
 impl AsyncRead for Wire {

@@ -9,10 +9,11 @@ use sqlx::postgres::PgConnectOptions;
 use super::{
     ASKING, Bookmark, Capture, Reader,
     catalog::{Cover, Slot, Table},
+    quote,
     session::{Purpose, Session},
     stream::{LONGEST_SILENCE, Mark, silence},
 };
-use crate::{Database, driver::Pool, user::quote};
+use crate::{Database, driver::Pool};
 
 /// A table whose inserts are to be read.
 ///

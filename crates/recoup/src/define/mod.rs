@@ -1,6 +1,7 @@
 //! What a user describes: the project, its destinations, pipelines and tasks.
 
 mod action;
+mod cdc;
 mod check;
 mod console;
 mod destination;
@@ -15,6 +16,7 @@ mod sql;
 
 pub use action::{Action, Command, FollowUp, Notice};
 pub(crate) use check::{Checked, Outlet, Under};
+pub use cdc::{Cdc, ExistingRows};
 pub use console::{Account, Console, Credential, Rights};
 pub use destination::{Destination, Target};
 pub use feed::Feed;

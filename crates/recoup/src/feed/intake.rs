@@ -96,11 +96,21 @@ impl Health {
                 "The outbox `{name}` cannot be read since {since:.0}. Its events wait, and other outboxes go on. \
                  {LAST_ERROR}{text}"
             );
-            if let Err(error) = shared.raise_unless_open(About::Feed(name), &summary).await {
+            if let Err(error) = page(source, &summary, (error.kind() == ErrorKind::Usage).then_some(&text)).await {
                 tracing::debug!("outbox `{name}`: {error}");
             }
             source.failing().insert(name.to_owned(), error.clone());
         }
         self.last_error = text;
     }
+}
+
+/// Opens the incident. One that is open is left as it is, unless it does not tell of `needs_person` yet.
+async fn page(Source { shared, name, .. }: Source<'_>, summary: &str, needs_person: Option<&String>) -> Result<()> {
+    transact!(shared.store.repeatable(), |tx| match tx.lock_incident(&About::Feed(name).to_string()).await? {
+        Some(open) if needs_person.is_none_or(|error| open.summary.ends_with(error)) => Ok(()),
+        _ => shared.raise(tx, About::Feed(name), summary, 1).await,
+    })?;
+    shared.new_events.send_replace(());
+    Ok(())
 }

@@ -1,5 +1,6 @@
 //! Other services' outboxes. Each has a loop and a lease of its own, and moves its events into the store's outbox.
 
+mod captured;
 mod intake;
 mod polled;
 
@@ -31,6 +32,11 @@ const PATIENCE: Duration = Duration::from_secs(60);
 /// One way of reading a table. An error of kind `Usage` needs a person, and pages at once.
 #[async_trait]
 trait Kind: Send + Sync {
+    /// Creates what it needs beside the table, and says whether anything was missing.
+    async fn prepare(&self, _source: Source<'_>) -> Result<bool> {
+        Ok(false)
+    }
+
     /// Finds what would keep it from working, with the statement that fixes it. Gives warnings.
     async fn check(&self, source: Source<'_>) -> Result<Vec<String>>;
 
@@ -52,7 +58,7 @@ struct Source<'a> {
 /// What [`Engine::migrate_feeds`] found of one feed.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
 pub struct FeedReport {
-    /// Whether its table was created.
+    /// Whether its table or publication was created.
     pub created: bool,
     /// What works, but badly, with the statement that fixes it.
     pub warnings: Vec<String>,
@@ -69,6 +75,7 @@ impl Engine {
                 if source.feed.mapping.is_our_layout() {
                     report.created = source.database().await?.create_outbox().await?;
                 }
+                report.created |= source.kind().prepare(source).await?;
                 source.kind().check(source).await
             };
             match in_time(checked).await {
@@ -90,6 +97,10 @@ impl crate::Project {
         let Some(name) = feed else { return Ok(Database::store_schema(self.store.expose())) };
         let found = self.feeds.get(name).and_then(|feed| Some((feed, self.databases.get(&feed.database)?)));
         match found.ok_or_else(|| Error::usage(unknown_name("outbox", name, self.feeds.keys())))? {
+            (Feed { cdc: Some(cdc), mapping, .. }, url) => {
+                let table = mapping.is_our_layout().then(|| Database::outbox_schema(url.expose()));
+                Ok(table.unwrap_or_default() + &cdc.capture(name, mapping).create_publication())
+            }
             (feed, url) if feed.mapping.is_our_layout() => Ok(Database::outbox_schema(url.expose())),
             (feed, _) => {
                 Err(Error::usage(format!("`{}` is the service's own table, so nothing is created", feed.mapping.table)))
@@ -116,8 +127,11 @@ impl Shared {
 }
 
 impl<'a> Source<'a> {
-    fn kind(self) -> Box<dyn Kind> {
-        Box::new(polled::Polled)
+    fn kind(self) -> Box<dyn Kind + 'a> {
+        match &self.feed.cdc {
+            Some(cdc) => Box::new(captured::Captured(cdc)),
+            None => Box::new(polled::Polled),
+        }
     }
 
     async fn database(self) -> Result<&'a Database> {

@@ -115,6 +115,7 @@ impl Shared {
                 it.last_error = it.incident.summary.split_once(super::LAST_ERROR).map(|(_, error)| error.to_owned());
                 (it.extent, it.fix) = ("all of its new events".to_owned(), Some(command(&["migrate"])));
             }
+            About::Lag(_) => it.extent = "its new events, and its database's disk".to_owned(),
             About::Events => {
                 (it.count, it.last_error) = tx.critical_events().await?;
                 it.fix = Some(order(&["events", "retry"]));

@@ -33,6 +33,7 @@ pub use recoup_core::feed::{Mapping, Preset, Role as Column, Statuses};
 pub use recoup_store::{Backend, Message};
 pub use transaction::{CommitError, Transaction, Transactions};
 
+pub use crate::define::{Cdc, ExistingRows};
 use crate::{Engine, Result};
 
 /// Any error that a listener gives.

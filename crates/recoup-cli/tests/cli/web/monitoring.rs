@@ -5,7 +5,7 @@ use rustix::process::Signal;
 use serde_json::Value;
 
 use super::client::{BOB, Web, bearer};
-use crate::support::{World, on_both, until};
+use crate::{cdc::{DEBEZIUM, Shop}, support::{World, on_both, until}};
 
 on_both!(metrics_tell_what_waits_and_what_needs_a_person);
 
@@ -18,6 +18,18 @@ fn metric(web: &Web, series: &str) -> Option<u64> {
 #[track_caller]
 fn until_metric(web: &Web, series: &str, value: u64) {
     until(&format!("{series} is {value}"), || metric(web, series) == Some(value));
+}
+
+#[test]
+fn a_slots_lag_is_a_metric() {
+    let shop = Shop::new().start(DEBEZIUM, "preset: debezium", "");
+    let (web, series) = (shop.world.web(), r#"slot_lag_bytes{outbox="shop"}"#);
+    shop.sql("alter table outbox rename to away");
+    shop.until(&shop.of_slot("not active"));
+    shop.make_noise();
+    assert!(metric(&web, series) > Some(3_000_000));
+    shop.sql("alter table away rename to outbox");
+    until("it has caught up", || metric(&web, series).unwrap() < 1_000_000);
 }
 
 fn metrics_tell_what_waits_and_what_needs_a_person(world: World) {
