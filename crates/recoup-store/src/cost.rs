@@ -91,6 +91,7 @@ const READS: &[(&str, Operation)] = operations![tx:
     tx.links_of("shop", &["r7", "r150000", "none"]),
     tx.link_news("shop", crate::Stage::InWindow, 0, 10),
     tx.link_news("shop", crate::Stage::Aside, 150_000, 10),
+    tx.may_have_waiting("shop"),
     tx.pending_digests(Some("r7")),
     tx.open_items(OLD),
     tx.open_items(TaskId { run: "open", ..OLD }),

@@ -41,6 +41,7 @@ pub(crate) struct Shared {
     pub stopping: watch::Sender<bool>,
     /// The dispatcher's loops, once they are started.
     pub lanes: Mutex<Option<JoinSet<()>>>,
+    pub offers: crate::dispatch::Offers,
     pub meters: crate::vitals::Meters,
     /// The feeds that this process has paged about, each with its error.
     pub failing_feeds: Mutex<HashMap<String, Error>>,
@@ -115,6 +116,7 @@ impl Engine {
             stopping: watch::Sender::new(false),
             lanes: Mutex::default(),
             failing_feeds: Mutex::default(),
+            offers: Default::default(),
             meters: Default::default(),
             found_version,
             node: OnceCell::new(),

@@ -21,12 +21,15 @@ const TABLE: &str = "create table outbox (id uuid primary key default gen_random
 const EACH_TRANSACTION: u64 = 100;
 
 /// A service's database with Debezium's table, and a slot that has been read to its end.
-struct Service(Site);
+struct Service {
+    database: Site,
+    direct: bool,
+}
 
 impl Service {
-    fn new(store: &Site, database: Site) -> Result<Self> {
+    fn new(store: &Site, database: Site, direct: bool) -> Result<Self> {
         database.sql(TABLE)?;
-        let service = Self(database);
+        let service = Self { database, direct };
         Runtime::new()?.block_on(async {
             let engine = Engine::connect(service.project(store, Destination::handler(InOrder::default()))).await?;
             ensure_equal("faults", engine.migrate_feeds().await.into_values().find_map(|it| it.error), None)?;
@@ -37,9 +40,9 @@ impl Service {
     }
 
     fn project(&self, store: &Site, destination: Destination) -> Project {
-        let cdc = Cdc { slot: Some(Self::slot()), max_lag: u64::MAX, ..Cdc::default() };
+        let cdc = Cdc { slot: Some(Self::slot()), max_lag: u64::MAX, direct: self.direct, ..Cdc::default() };
         let mut project = Project::new(store.url()).destination("ledger", destination).route("*", "ledger");
-        project.databases.insert("shop".into(), self.0.url().into());
+        project.databases.insert("shop".into(), self.database.url().into());
         project.feeds.insert("shop".into(), Feed { cdc: Some(cdc), ..Feed::new("shop", Preset::Debezium) });
         project
     }
@@ -53,16 +56,16 @@ impl Service {
 impl Drop for Service {
     fn drop(&mut self) {
         let (drop_slot, began) = (format!("select pg_drop_replication_slot('{}')", Self::slot()), Instant::now());
-        while self.0.sql(&drop_slot).is_err() && began.elapsed() < Duration::from_secs(10) {
+        while self.database.sql(&drop_slot).is_err() && began.elapsed() < Duration::from_secs(10) {
             std::thread::sleep(Duration::from_millis(50));
         }
     }
 }
 
 /// Events of 200 bytes over 1,000 keys wait in the slot. They are timed from Recoup's start to the last one's arrival.
-pub(crate) fn rate(store: &Site, database: Site, rows: u64) -> Result<Figures> {
-    let service = Service::new(store, database)?;
-    service.0.sql(&format!(
+pub(crate) fn rate(store: &Site, database: Site, rows: u64, direct: bool) -> Result<Figures> {
+    let service = Service::new(store, database, direct)?;
+    service.database.sql(&format!(
         r#"do $$ begin for first in 1..{rows} by {EACH_TRANSACTION} loop
             insert into outbox (aggregatetype, aggregateid, type, payload)
             select 'order', n % 1000, 'created', '{{"n":' || (1000000000 + n) || ',"pad":"{}"}}'
@@ -71,7 +74,7 @@ pub(crate) fn rate(store: &Site, database: Site, rows: u64) -> Result<Figures> {
         end loop; end $$"#,
         "x".repeat(175)
     ))?;
-    service.0.settle()?;
+    service.database.settle()?;
     let (handler, began) = (InOrder::default(), Instant::now());
     Runtime::new()?.block_on(async {
         let engine = Engine::connect(service.project(store, Destination::handler(handler.clone()))).await?;
@@ -88,13 +91,13 @@ pub(crate) fn rate(store: &Site, database: Site, rows: u64) -> Result<Figures> {
 
 /// One event at a time, some milliseconds apart, timed from the end of its commit.
 pub(crate) fn latency(store: &Site, database: Site, rows: u64) -> Result<Figures> {
-    let service = Service::new(store, database)?;
+    let service = Service::new(store, database, false)?;
     let (heard, mut hearing) = mpsc::unbounded_channel();
     let listener = Destination::listener(move |_: Received<u8>| {
         std::future::ready(heard.send(Instant::now()).map_err(Into::into))
     });
     Runtime::new()?.block_on(async {
-        let (engine, pool) = (Engine::connect(service.project(store, listener)).await?, PgPool::connect(&service.0.url()).await?);
+        let (engine, pool) = (Engine::connect(service.project(store, listener)).await?, PgPool::connect(&service.database.url()).await?);
         engine.start_dispatcher();
         let mut times = Vec::new();
         for _ in 0..WARM_UP as u64 + rows {

@@ -69,6 +69,8 @@ enum Workload {
     Console,
     /// 1,000,000 events of 200 bytes over 1,000 keys, 100 a transaction, by change data capture to a Rust handler.
     Cdc,
+    /// The same with `direct: true`.
+    CdcDirect,
     /// From another program's commit to a Rust handler by change data capture, for 1,000 events.
     CdcLatency,
 }
@@ -101,7 +103,8 @@ fn run(options: &Options) -> Result {
                     Workload::EventLists => outbox::lists(&site()?, rows(1_000_000)),
                     Workload::EventLatency => outbox::latency(&site()?, rows(1000)),
                     Workload::Console => console::measure(&site()?, rows(1_000_000)),
-                    Workload::Cdc => cdc::rate(&site()?, servers.logical_site()?, rows(1_000_000)),
+                    Workload::Cdc => cdc::rate(&site()?, servers.logical_site()?, rows(1_000_000), false),
+                    Workload::CdcDirect => cdc::rate(&site()?, servers.logical_site()?, rows(1_000_000), true),
                     Workload::CdcLatency => cdc::latency(&site()?, servers.logical_site()?, rows(1000)),
                     Workload::Load => load::beside_bare(&site()?, &site()?, rows(1_000_000)),
                     Workload::LoadMariadb => mariadb::beside_bare(&site()?, rows(1_000_000)),

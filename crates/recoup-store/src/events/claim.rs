@@ -15,6 +15,7 @@ use crate::{
 const EVENT_COLUMNS: &str =
     "c.id, coalesce(c.feed_event_id, cast(c.event_id as text)), c.topic, c.partition_key, c.headers,
     c.payload, c.payload_bytes, c.fault";
+const CROWD: usize = 100;
 const NONE: &str = "cast(null as bigint)";
 /// What [`Tx::few_new_events`] counts as few, and as small.
 const FEW: usize = 8;
@@ -59,6 +60,16 @@ impl Tx {
             "{with} select coalesce((select 0 * id from {table}_open where {ready} order by id limit 1), {retry})"
         );
         self.query_one(&sql, &[]).await?.maybe_time(0)
+    }
+
+    /// Whether a key of this feed has a failing or held event. In a crowd of such events it does not look, and says yes.
+    pub async fn may_have_waiting(&mut self, feed: &str) -> Result<bool> {
+        let sql = format!(
+            "select count(*), count(case when substr(partition_key, 1, length($1)) = $1 then 1 end) from (
+                select partition_key from recoup_outbox_open where {WAITING} order by partition_key, id limit {CROWD}) w"
+        );
+        let found = self.query_one(&sql, &crate::driver::args![format!("\u{1f}{feed}\u{1f}")]).await?;
+        Ok(found.int::<usize>(0)? == CROWD || found.flag(1)?)
     }
 
     /// Up to `window.size` retries that are due, then the new events in the window. None if `destination` is paused.

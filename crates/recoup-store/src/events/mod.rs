@@ -56,7 +56,7 @@ pub struct NewEvent {
 /// An event on its way out.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Event {
-    /// Its row.
+    /// Its row, or 0 if it has come straight from a feed.
     pub row: i64,
     /// Its id, the same on every delivery.
     pub id: String,

@@ -23,6 +23,7 @@ pub use feed::Feed;
 pub use hook::{Emit, Hook};
 pub(crate) use hook::{is_key, render_key};
 pub use names::Names;
+pub(crate) use names::matches;
 pub use pipeline::{Defaults, Pipeline, Task};
 pub(crate) use plan::{Plan, PlannedTask};
 pub use project::{Alerts, Paging, Project};

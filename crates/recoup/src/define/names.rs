@@ -149,7 +149,7 @@ pub(super) fn one_of<S: AsRef<str>>(what: &str, name: &str, known: impl IntoIter
 }
 
 /// Whether `topic` fits `pattern`, in which `*` stands for any text.
-fn matches(pattern: &str, topic: &str) -> bool {
+pub(crate) fn matches(pattern: &str, topic: &str) -> bool {
     let Some((start, rest)) = pattern.split_once('*') else { return pattern == topic };
     let (middle, end) = rest.rsplit_once('*').unwrap_or(("", rest));
     let between = topic.strip_prefix(start).and_then(|topic| topic.strip_suffix(end));

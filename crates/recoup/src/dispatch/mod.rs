@@ -15,6 +15,7 @@ use std::{
 };
 
 use events::Events;
+pub(crate) use events::Offers;
 use indexmap::IndexMap;
 use items::Items;
 pub(crate) use items::look_up;

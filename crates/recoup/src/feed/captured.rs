@@ -10,7 +10,7 @@ use recoup_store::{
 };
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Intake, Kind, Source, in_time};
+use super::{Intake, Kind, Source, direct::Direct, in_time};
 use crate::{
     Engine, Error, ErrorKind, Result,
     engine::Shared,
@@ -84,10 +84,14 @@ impl Captured<'_> {
             feed.mapping.event(name, |wanted| row[columns.iter().position(|column| *column == wanted)?].as_deref())
         };
         let (mut reader, began) = (table.open(bookmark(intake.source).await?).await?, Instant::now());
+        let mut direct = self.0.direct.then(Direct::new);
         loop {
             match reader.next(WAIT).await? {
                 Some((rows, bookmark)) => {
-                    let events: Vec<_> = rows.into_iter().map(|row| event(&row)).collect();
+                    let mut events: Vec<_> = rows.into_iter().map(|row| event(&row)).collect();
+                    if let Some(direct) = &mut direct {
+                        direct.send(intake.source, &mut events).await;
+                    }
                     intake.take(&events, &to_json(bookmark)).await?;
                     reader.confirm().await?;
                 }

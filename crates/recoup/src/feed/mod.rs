@@ -1,6 +1,7 @@
 //! Other services' outboxes. Each has a loop and a lease of its own, and moves its events into the store's outbox.
 
 mod captured;
+mod direct;
 mod intake;
 mod polled;
 

@@ -1,5 +1,6 @@
 //! Change data capture: a service's PostgreSQL, and a project that reads it.
 
+mod direct;
 mod faults;
 mod reading;
 

@@ -2,6 +2,7 @@
 
 mod choose;
 mod detour;
+mod direct;
 mod send;
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
@@ -9,6 +10,7 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 use async_trait::async_trait;
 use choose::{Choice, Chooser};
 use detour::Detour;
+pub(crate) use direct::Offers;
 use jiff::Timestamp;
 use recoup_core::{
     breaker::Call,
@@ -37,6 +39,8 @@ pub(super) struct Events {
     detour: Detour,
     /// Set if the last thing that this loop did was to see that nothing is due before then.
     idle_until: Option<Timestamp>,
+    /// Whether a batch that a feed offered is out.
+    is_offer_out: bool,
     /// Whether this process has added events since the last claim.
     woken: watch::Receiver<()>,
 }
@@ -46,7 +50,7 @@ impl Events {
         let rules = Rules { repeatable: true, lookup: None, ..outlet.rules.clone() };
         let (chooser, woken) = (Chooser::new(&*outlet.handler), shared.new_events.subscribe());
         let (shared, outlet, detour) = (Arc::clone(shared), Arc::clone(outlet), Detour::default());
-        Self { shared, outlet, rules, queue, topics, chooser, detour, idle_until: None, woken }
+        Self { shared, outlet, rules, queue, topics, chooser, detour, idle_until: None, is_offer_out: false, woken }
     }
 
     fn failure<'a>(&self, claimed: &Claimed, reply: &'a Reply<Outcome>, at: Moment) -> EventFailure<'a> {
@@ -101,6 +105,27 @@ impl Events {
             self.shared.new_events.send_replace(());
         }
         Ok(())
+    }
+
+    /// The feed that has a batch for this lane.
+    fn offering(&self) -> Option<String> {
+        self.shared.offers.next(&self.outlet.name).filter(|_| self.queue == Queue::Outbox)
+    }
+
+    /// Sends a feed's batch if it would overtake nothing. It waits for what is due, and is refused for what is not.
+    async fn take_offer(&mut self, feed: &str) -> Result<Option<Job<Done>>> {
+        let (shared, name) = (&self.shared, &self.outlet.name);
+        // In this order, as an event that is held can be released at any time, but only this lane holds a ready one.
+        let (is_refused, due) = read!(shared, |tx| Ok((
+            tx.destination_orders(name).await?.paused || tx.may_have_waiting(feed).await?,
+            tx.next_event_due(self.queue, &self.topics).await?
+        )))?;
+        if !is_refused && due.is_some_and(|due| due <= shared.clock.now()) {
+            return Ok(None);
+        }
+        let offer = shared.offers.take(feed, name).filter(|_| !is_refused);
+        self.is_offer_out = offer.is_some();
+        Ok(offer.map(|offer| send::Request::offered(offer).start(shared, &self.outlet, self.queue)))
     }
 
     /// Claiming only reads. A process that was replaced can therefore repeat events, but not reorder or mark them.
@@ -165,6 +190,9 @@ impl Work for Events {
     }
 
     async fn next_due(&mut self, _owner: bool) -> Result<Option<Timestamp>> {
+        if self.offering().is_some() {
+            return Ok(Some(Timestamp::UNIX_EPOCH));
+        }
         let due = read!(self.shared, |tx| {
             let due = tx.next_event_due(self.queue, &self.topics).await?;
             let held = due.is_some() && tx.destination_orders(&self.outlet.name).await?.paused;
@@ -177,12 +205,24 @@ impl Work for Events {
     /// An event that was out is still unmarked, so it simply goes again.
     async fn recover(&mut self, _lease: &Lease) -> Result<()> {
         (self.chooser, self.detour) = (Chooser::new(&*self.outlet.handler), Detour::default());
+        self.is_offer_out = false;
         Ok(())
     }
 
     async fn exchange(&mut self, lease: &Lease, done: Vec<(Done, Moment)>, room: Room) -> Result<Vec<Job<Done>>> {
         let was_idle = self.idle_until.take().is_some_and(|until| done.is_empty() && until > self.shared.clock.now());
         self.record(lease, &done).await?;
+        // Calls with batches do not overlap, so whatever is done is that one.
+        self.is_offer_out &= done.is_empty();
+        if self.is_offer_out {
+            return Ok(Vec::new());
+        }
+        if let Some(feed) = self.offering().filter(|_| self.chooser.window(room) > 0) {
+            return match self.take_offer(&feed).await? {
+                Some(job) => Ok(vec![job]),
+                None => self.claim(lease, room, false).await,
+            };
+        }
         // A trickle that nobody announces is left to the poll, so that it shares its commits.
         let rests = !done.is_empty() && self.chooser.has_caught_up() && !self.woken.has_changed().unwrap_or(false);
         let unfinished = done.iter().any(|(done, _)| done.events.iter().any(|(_, reply)| reply.is_none()));

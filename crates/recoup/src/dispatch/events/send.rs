@@ -7,7 +7,9 @@ use std::{
 
 pub(super) use recoup_core::feed::LARGEST_EVENT;
 use recoup_store::{DueEvent, Event, Queue};
+use tokio::sync::oneshot;
 
+use super::direct::Offer;
 use crate::{
     define::Outlet,
     dispatch::lane::{Job, guarded, shorten},
@@ -30,6 +32,8 @@ pub(super) struct Request {
     events: Vec<Event>,
     /// The keys of faulty events.
     stopped: HashSet<String>,
+    /// The feed that waits, if the events are not in the store.
+    answer: Option<oneshot::Sender<Vec<bool>>>,
 }
 
 enum Part {
@@ -75,6 +79,10 @@ fn check(loaded: Option<(Event, Option<String>)>, due: &DueEvent) -> Result<Even
 }
 
 impl Request {
+    pub(super) fn offered(Offer { events, answer, .. }: Offer) -> Self {
+        Self { events, answer: Some(answer), ..Self::default() }
+    }
+
     fn add(&mut self, loaded: Option<(Event, Option<String>)>, due: DueEvent) {
         let topic = loaded.as_ref().map_or_else(|| "(not read)".to_owned(), |(event, _)| event.topic.clone());
         let part = match check(loaded, &due) {
@@ -140,6 +148,10 @@ impl Request {
                 (firsts.map(|(event, _)| event.row).collect(), tried.next().map(|(_, reply)| reply.note.clone()))
             }
         };
+        if let Some(answer) = self.answer {
+            let is_sent = |reply: &Option<Reply<_>>| reply.as_ref().is_some_and(|it| it.verdict == Outcome::Delivered);
+            let _ = answer.send(replies.iter().map(is_sent).collect());
+        }
         let mut replies = replies.into_iter();
         let with_reply = |(claimed, part)| match part {
             Part::Goes => (claimed, replies.next().flatten()),
