@@ -97,7 +97,8 @@ pub(crate) fn latency(store: &Site, database: Site, rows: u64) -> Result<Figures
         std::future::ready(heard.send(Instant::now()).map_err(Into::into))
     });
     Runtime::new()?.block_on(async {
-        let (engine, pool) = (Engine::connect(service.project(store, listener)).await?, PgPool::connect(&service.database.url()).await?);
+        let (engine, pool) =
+            (Engine::connect(service.project(store, listener)).await?, PgPool::connect(&service.database.url()).await?);
         engine.start_dispatcher();
         let mut times = Vec::new();
         for _ in 0..WARM_UP as u64 + rows {

@@ -1,5 +1,6 @@
 //! Loads files as users write them.
 
+mod cdc;
 mod console;
 mod errors;
 mod includes;

@@ -51,7 +51,11 @@ impl<S: AsRef<str>> About<S> {
 
     /// The destination, if it is about one.
     pub fn destination(&self) -> Option<&str> {
-        self.parts().1.filter(|_| self.pipeline().is_none() && !matches!(self, Self::Feed(_) | Self::Lag(_)))?.rsplit(':').next()
+        self.parts()
+            .1
+            .filter(|_| self.pipeline().is_none() && !matches!(self, Self::Feed(_) | Self::Lag(_)))?
+            .rsplit(':')
+            .next()
     }
 
     /// What is held up, unless it is runs: `items`, `events` or `alerts`.

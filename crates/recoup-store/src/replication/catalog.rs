@@ -91,9 +91,15 @@ impl Tx {
                 )));
             }
             if capture.copies && !column.flag(3)? {
-                return Err(Error::usage(format!("{user} may not read {name}. Run: grant select on {name} to {user};")));
+                return Err(Error::usage(format!(
+                    "{user} may not read {name}. Run: grant select on {name} to {user};"
+                )));
             }
-            columns.push(Column { name: column.text(0)?, is_binary: binary_types.contains(&data_type), is_integer: INTEGERS.contains(&data_type) });
+            columns.push(Column {
+                name: column.text(0)?,
+                is_binary: binary_types.contains(&data_type),
+                is_integer: INTEGERS.contains(&data_type),
+            });
         }
         Ok(Table { oid, name, columns, binary_types })
     }
@@ -145,7 +151,6 @@ impl Tx {
         Ok(Some(Slot { confirmed, is_lost: slot.flag(1)?, lag: slot.int(2)? }))
     }
 }
-
 
 #[derive(Deserialize)]
 struct Entry {

@@ -8,14 +8,26 @@ use sqlx_core::bytes::{Buf, Bytes};
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Message {
     /// A transaction that is committed, with the position of its commit record.
-    Begin { commit: u64 },
+    Begin {
+        commit: u64,
+    },
     /// Its end, with the position after that record.
-    Commit { end: u64 },
+    Commit {
+        end: u64,
+    },
     /// The names and types of a table's columns, before its first row and after each change.
-    Relation { table: u32, columns: Vec<(Bytes, u32)> },
-    Insert { table: u32, cells: Vec<Option<Bytes>> },
+    Relation {
+        table: u32,
+        columns: Vec<(Bytes, u32)>,
+    },
+    Insert {
+        table: u32,
+        cells: Vec<Option<Bytes>>,
+    },
     /// What `pg_logical_emit_message` wrote.
-    Note { prefix: Bytes },
+    Note {
+        prefix: Bytes,
+    },
     /// An update, delete or truncation, or a word about types or origins.
     Other,
 }

@@ -31,7 +31,17 @@ pub struct Reader {
 impl Reader {
     pub(super) fn new(source: Source, table: Table, bookmark: Bookmark, is_given: bool) -> Self {
         let now = Instant::now();
-        Self { source, table, bookmark, is_given, existing: None, stream: None, failure: None, given_at: now, verified_at: now }
+        Self {
+            source,
+            table,
+            bookmark,
+            is_given,
+            existing: None,
+            stream: None,
+            failure: None,
+            given_at: now,
+            verified_at: now,
+        }
     }
 
     /// The next rows and the bookmark to store with them, or nothing after about `wait`. There may be no rows.

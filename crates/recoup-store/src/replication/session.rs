@@ -73,7 +73,8 @@ impl Session {
             ("options", options.get_options()),
             ("replication", (purpose == Purpose::Replication).then_some("database")),
         ];
-        let parameters: Vec<_> = given.into_iter().filter_map(|(name, value)| Some((name, value?))).chain(SETTINGS).collect();
+        let parameters: Vec<_> =
+            given.into_iter().filter_map(|(name, value)| Some((name, value?))).chain(SETTINGS).collect();
         write_startup_message(&mut session.wire, PROTOCOL_VERSION, &parameters).await.map_err(broken)?;
         let password = percent_decode_str(url.password().unwrap_or_default()).decode_utf8_lossy();
         session.authenticate(options.get_username(), &password).await?;

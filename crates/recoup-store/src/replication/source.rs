@@ -188,7 +188,12 @@ impl Source {
                 self.lsn(&format!("select lsn from pg_create_logical_replication_slot('{name}', 'pgoutput')")).await?
             }
         };
-        Ok(Bookmark { mark: Mark { lsn, rows: 0 }, history: log.history, cover, copied_to: self.capture.copies.then(Vec::new) })
+        Ok(Bookmark {
+            mark: Mark { lsn, rows: 0 },
+            history: log.history,
+            cover,
+            copied_to: self.capture.copies.then(Vec::new),
+        })
     }
 
     fn gap(&self, survey: &Survey, bookmark: &Bookmark) -> Option<String> {

@@ -67,7 +67,18 @@ impl Stream {
         }
         let (table, now) = (table.clone(), Instant::now());
         let (layout, confirmed) = (Vec::new(), from.lsn);
-        Ok(Self { session, table, layout, within: None, read: from, is_asked: false, is_asked_at_commit: false, confirmed, reported_at: now, heard_at: now })
+        Ok(Self {
+            session,
+            table,
+            layout,
+            within: None,
+            read: from,
+            is_asked: false,
+            is_asked_at_commit: false,
+            confirmed,
+            reported_at: now,
+            heard_at: now,
+        })
     }
 
     /// Waits for rows until `deadline`, and adds all that are at hand. A large transaction fills several pages.

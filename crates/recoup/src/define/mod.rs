@@ -15,8 +15,8 @@ mod secret;
 mod sql;
 
 pub use action::{Action, Command, FollowUp, Notice};
-pub(crate) use check::{Checked, Outlet, Under};
 pub use cdc::{Cdc, ExistingRows};
+pub(crate) use check::{Checked, Outlet, Under};
 pub use console::{Account, Console, Credential, Rights};
 pub use destination::{Destination, Target};
 pub use feed::Feed;

@@ -104,7 +104,12 @@ impl Captured<'_> {
     }
 
     /// Opens or closes the incident, unless it is known to be so already. Gives whether it is open.
-    async fn judge_lag(&self, source: Source<'_>, table: &replication::Source, was: Option<bool>) -> Result<Option<bool>> {
+    async fn judge_lag(
+        &self,
+        source: Source<'_>,
+        table: &replication::Source,
+        was: Option<bool>,
+    ) -> Result<Option<bool>> {
         let (Source { shared, name, .. }, limit) = (source, self.0.max_lag);
         match in_time(table.lag()).await? {
             Some(lag) if lag > limit && was != Some(true) => {
@@ -119,10 +124,13 @@ impl Captured<'_> {
             }
             // At half the limit, so that a slot which hovers around it does not page again and again.
             Some(lag) if lag <= limit / 2 && was != Some(false) => {
-                transact!(shared.store.repeatable(), |tx| match tx.lock_incident(&About::Lag(name).to_string()).await? {
-                    Some(it) => shared.resolve(tx, it, &format!("The outbox `{name}` has caught up.")).await,
-                    None => Ok(()),
-                })?;
+                transact!(
+                    shared.store.repeatable(),
+                    |tx| match tx.lock_incident(&About::Lag(name).to_string()).await? {
+                        Some(it) => shared.resolve(tx, it, &format!("The outbox `{name}` has caught up.")).await,
+                        None => Ok(()),
+                    }
+                )?;
                 shared.new_events.send_replace(());
                 Ok(Some(false))
             }

@@ -41,7 +41,9 @@ impl Direct {
         let mut is_sent = vec![false; events.len()];
         for (to, (places, batch)) in batches {
             // Single events go out side by side, which takes the store's choice of keys.
-            let Some(outlet) = shared.checked.outlets.get(to).filter(|it| it.handler.batch_size() > 1) else { continue };
+            let Some(outlet) = shared.checked.outlets.get(to).filter(|it| it.handler.batch_size() > 1) else {
+                continue;
+            };
             let sent = shared.send_directly(name, outlet, batch).await;
             places.iter().zip(sent).for_each(|(at, sent)| is_sent[*at] = sent);
             if places.iter().any(|at| !is_sent[*at]) {

@@ -59,7 +59,8 @@ fn inserts_come_in_commit_order_though_deleted_and_never_if_rolled_back() {
     let mut says = late.stdin.take().unwrap();
     writeln!(says, "begin; insert into outbox (payload) values ('late');").unwrap();
     shop.until("exists (select from pg_stat_activity where backend_xid is not null and datname = current_database())");
-    let id = shop.sql("insert into outbox (aggregateid, payload) values ('42', 'deleted') returning id; delete from outbox");
+    let id =
+        shop.sql("insert into outbox (aggregateid, payload) values ('42', 'deleted') returning id; delete from outbox");
     shop.sql("begin; insert into outbox (payload) values ('rolled back'); rollback");
     shop.sql(
         "begin; savepoint s; insert into outbox (payload) values ('undone'); rollback to s;
@@ -142,7 +143,11 @@ fn old_rows_with_no_order_go_as_they_were_written_or_are_skipped() {
         shop.sql("insert into outbox (payload) select generate_series(5001, 9900)");
         shop.define("preset: debezium", &format!("existing_rows: {choice}"));
         shop.world.exits(0, "migrate");
-        if choice == "send" { kill_midway(&shop) } else { drop(shop.drain()) }
+        if choice == "send" {
+            kill_midway(&shop)
+        } else {
+            drop(shop.drain())
+        }
         shop.insert("9901");
         assert!(shop.drain() == expected, "{choice}");
     }

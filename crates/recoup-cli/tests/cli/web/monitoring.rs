@@ -5,7 +5,10 @@ use rustix::process::Signal;
 use serde_json::Value;
 
 use super::client::{BOB, Web, bearer};
-use crate::{cdc::{DEBEZIUM, Shop}, support::{World, on_both, until}};
+use crate::{
+    cdc::{DEBEZIUM, Shop},
+    support::{World, on_both, until},
+};
 
 on_both!(metrics_tell_what_waits_and_what_needs_a_person);
 

@@ -51,7 +51,12 @@ impl Shared {
         while !events.is_empty() {
             let batch: Vec<_> = events.drain(..first_batch(outlet, &events)).collect();
             let (count, (answer, mut answered)) = (batch.len(), oneshot::channel());
-            self.offers.all().push(Offer { feed: feed.into(), destination: destination.clone(), events: batch, answer });
+            self.offers.all().push(Offer {
+                feed: feed.into(),
+                destination: destination.clone(),
+                events: batch,
+                answer,
+            });
             self.new_events.send_replace(());
             let answer = match tokio::time::timeout(WAIT_FOR_LANE, &mut answered).await {
                 Ok(answer) => answer,
