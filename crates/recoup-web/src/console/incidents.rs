@@ -93,7 +93,7 @@ pub(super) fn lead(incident: &Incident, runs: &[String]) -> (&'static str, Strin
         }
         (About::Events, ..) => ("Review events", "/events?state=critical".to_owned()),
         (_, Some("items"), _) => ("See items", items("open")),
-        (About::Feed(_), ..) => ("See details", format!("/incidents/{}", incident.id)),
+        (About::Feed(_) | About::Lag(_), ..) => ("See details", format!("/incidents/{}", incident.id)),
         (_, Some("events"), _) => ("See events", "/events?state=open".to_owned()),
         (_, Some(_), _) => ("See details", format!("/incidents/{}", incident.id)),
         (_, None, [run]) => ("Open the run", path_of("/runs", run)),
