@@ -64,7 +64,8 @@ impl Kind for Captured<'_> {
         let (present, began) = (self.table(source).await?.ask_for_bookmark().await?, Instant::now());
         while began.elapsed() < BRIEFLY {
             if bookmark(source).await?.is_some_and(|bookmark| bookmark.has_reached(present)) {
-                return Ok(true);
+                // A bookmark may be further on because it is of another log, or has passed over a gap.
+                return self.check(source).await.map(|_| true);
             }
             sleep(Duration::from_millis(20)).await;
         }
