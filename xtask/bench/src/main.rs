@@ -1,7 +1,7 @@
 //! `cargo xtask bench`: times the built binary with full durability, and checks that the work was done.
 
-mod console;
 mod cdc;
+mod console;
 mod load;
 mod mariadb;
 mod outbox;
