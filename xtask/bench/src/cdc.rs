@@ -66,10 +66,10 @@ impl Drop for Service {
 pub(crate) fn rate(store: &Site, database: Site, rows: u64, direct: bool) -> Result<Figures> {
     let service = Service::new(store, database, direct)?;
     service.database.sql(&format!(
-        r#"do $$ begin for first in 1..{rows} by {EACH_TRANSACTION} loop
+        r#"do $$ begin for low in 1..{rows} by {EACH_TRANSACTION} loop
             insert into outbox (aggregatetype, aggregateid, type, payload)
             select 'order', n % 1000, 'created', '{{"n":' || (1000000000 + n) || ',"pad":"{}"}}'
-            from generate_series(first, least(first + {EACH_TRANSACTION} - 1, {rows})) n;
+            from generate_series(low, least(low + {EACH_TRANSACTION} - 1, {rows})) n;
             commit;
         end loop; end $$"#,
         "x".repeat(175)
