@@ -128,6 +128,20 @@ fn nothing_is_marked_sent_while_the_broker_is_down(world: World) {
     assert_eq!(cluster.payloads(), ["1", "2"]);
 }
 
+#[test]
+fn a_later_request_does_not_vouch_for_one_that_failed() {
+    let (world, mut cluster) = (World::sqlite(), Cluster::of(1));
+    route_to_kafka(&world, &cluster.mock.bootstrap_servers(), "settings: { batch.num.messages: 1 }");
+    // These keys share a partition.
+    let keys = ["0", "2", "11", "17", "18", "21", "23"];
+    insert(&world, &keys.map(|key| format!("('orders', '{key}', '{key}')")).join(", "));
+    cluster.mock.broker_round_trip_time(1, Duration::from_millis(20)).unwrap();
+    let (accepted, timed_out) = (Fault::RD_KAFKA_RESP_ERR_NO_ERROR, Fault::RD_KAFKA_RESP_ERR_REQUEST_TIMED_OUT);
+    cluster.mock.request_errors(Produce, &[accepted, timed_out]);
+    world.exits(0, "relay --drain");
+    assert_eq!(cluster.payloads().len(), keys.len());
+}
+
 fn a_rejected_event_holds_back_its_key_alone(world: World) {
     let mut cluster = Cluster::start(&world, "settings: { message.max.bytes: 2000 }");
     insert(&world, "('orders', 'a', 'a1'), ('orders', 'a', 'a2'), ('orders', 'a', 'a3')");

@@ -8,10 +8,12 @@ use super::Kafka;
 use crate::{Error, Result, define::Under};
 
 /// What the guarantees rest on, or has a setting of its own, under each of librdkafka's names for it.
-const OURS: [&str; 14] = [
+const OURS: [&str; 16] = [
     "acks",
     "request.required.acks",
     "enable.idempotence",
+    "max.in.flight",
+    "max.in.flight.requests.per.connection",
     "transactional.id",
     "delivery.report.only.error",
     "delivery.timeout.ms",
@@ -44,6 +46,9 @@ impl Kafka {
             .set("client.id", "recoup")
             .set("acks", "all")
             .set("enable.idempotence", "true")
+            // With more, librdkafka takes a later request's success as proof of a failed one. That is false where the
+            // broker cannot check the sequence, as for a producer that it has no record of.
+            .set("max.in.flight", "1")
             // Java's partitioner, so that a key keeps its partition when a service moves to Recoup.
             .set("partitioner", "murmur2_random")
             .set("compression.type", self.compression.as_str())
