@@ -26,6 +26,11 @@ pub struct AuditEntry {
 }
 
 impl Tx {
+    /// The number of the newest entry, or 0.
+    pub async fn last_order(&mut self) -> Result<i64> {
+        self.query_one("select coalesce(max(id), 0) from recoup_audit", &[]).await?.int(0)
+    }
+
     /// Adds to the audit trail.
     pub async fn audit(&mut self, entry: &AuditEntry) -> Result<()> {
         let sql = "insert into recoup_audit (at, operator, command, target, why) values ($1, $2, $3, $4, $5)";

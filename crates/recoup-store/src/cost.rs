@@ -129,6 +129,7 @@ const READS: &[(&str, Operation)] = operations![tx:
     tx.audit_before(Some(100_000), 10),
     tx.skips(&SkipFilter { run: "old".into(), after: Some(("pay".into(), 100_000)), limit: Some(10), ..SkipFilter::default() }),
     tx.open_events_up_to(100),
+    tx.last_order(),
     tx.samples(100_000..100_060),
     tx.next_event_due(Queue::Outbox, &topics()),
     tx.next_event_due(Queue::Alerts, &topics()),

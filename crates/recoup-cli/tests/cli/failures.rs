@@ -147,7 +147,7 @@ fn listings_need_no_destination_secret_but_sending_does() {
     let world = World::sqlite();
     world.exits(0, RUN);
     let without = |code, arguments| Running::start(world.command(arguments).env_remove("BANK_URL")).exits(code);
-    without(0, "items --destination bank").prints("delivered 130,000");
+    without(0, "items --destination bank").prints("delivered 1,300.00");
     without(0, "show settlement").prints("paid 3").prints("`BANK_URL` is not set");
     without(2, RUN).says("`BANK_URL` is not set");
 }

@@ -101,7 +101,9 @@ impl Tx {
         for part in self.parts(wanted).await? {
             let Selection { from, mut filter, order, .. } = Selection::new(self.dialect(), wanted, &part);
             let (columns, limit) = (item_columns(), filter.bind(limit));
-            let sql = format!("select {columns} from {from} where {} order by {order} limit {limit}", filter.sql());
+            // A planner that sees the limit may expect too few matches to reach it, and then read and sort them all.
+            let sql =
+                format!("select {columns} from {from} where {} order by {order} limit (select {limit})", filter.sql());
             for row in self.query(&sql, &filter.args).await? {
                 items.push(read_item(&row)?);
             }

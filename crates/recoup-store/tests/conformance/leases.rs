@@ -63,7 +63,7 @@ async fn a_newer_format_is_refused(store: Store) -> Result<()> {
 #[test]
 fn a_bad_url_is_refused_without_its_password() {
     for url in ["sqlite:", "sqlite::memory:", "mysql://me:hunter2@127.0.0.1/x", "postgres://me:hunter2@127.0.0.1:x/x"] {
-        let error = Database::check_url(url).unwrap_err();
+        let error = Database::check_store_url(url).unwrap_err();
         assert!(error.kind() == ErrorKind::Usage && !error.message().contains("hunter2"), "{error}");
     }
 }

@@ -110,7 +110,8 @@ impl Engine {
             }
             unless_leaving(shift.subscribe(), shared.deliver_events(&started.run)).await.unwrap_or(Ok(()))
         };
-        until_left(finished, stop, &shift).await?;
+        // Boxed, or every caller's future would be as large, and so its stack.
+        until_left(Box::pin(finished), stop, &shift).await?;
         let mut report = self.report(&started.run).await?;
         report.already_complete = started.already_complete;
         Ok(report)
@@ -203,7 +204,7 @@ impl Shared {
     pub(crate) async fn drive_until_stuck(self: &Arc<Self>, id: &str, shift: watch::Receiver<Shift>) -> Result<()> {
         let mut told = false;
         loop {
-            match self.drive(id, shift.clone()).await? {
+            match Box::pin(self.drive(id, shift.clone())).await? {
                 Driven::Ended => return Ok(()),
                 _ if *shift.borrow() == Shift::Leaving => return Ok(()),
                 Driven::Parked(parked) => {

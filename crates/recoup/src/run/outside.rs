@@ -2,7 +2,10 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicI64, Ordering},
+    },
 };
 
 use jiff::Timestamp;
@@ -41,6 +44,8 @@ pub(crate) struct Parked {
     items: BTreeMap<usize, OpenItems>,
     pasts: Vec<(usize, Option<Past>)>,
     wants_turn: bool,
+    /// The newest audit entry when its items were last looked at.
+    checked_after: AtomicI64,
 }
 
 impl<'a> Outside<'a> {
@@ -136,7 +141,15 @@ impl<'a> Outside<'a> {
         let run = course.board.run.clone();
         let due = if course.wants_worker() { Some(self.shared.clock.now()) } else { course.next_due() };
         let pasts = course.blocked().map(|(task, past)| (task, past.cloned())).collect();
-        let parked = Parked { run, due, plan: self.plan, items: self.items, pasts, wants_turn: course.wants_turn() };
+        let parked = Parked {
+            run,
+            due,
+            plan: self.plan,
+            items: self.items,
+            pasts,
+            wants_turn: course.wants_turn(),
+            checked_after: AtomicI64::new(-1),
+        };
         (!parked.run.state.is_final()).then_some(parked)
     }
 
@@ -201,7 +214,10 @@ impl Parked {
         }
         read!(shared, snapshot, |tx| {
             let mut has_moved = self.wants_turn && has_room(tx, &self.plan, stored).await?;
-            for (task, seen) in &self.items {
+            // Finding that all items are critical reads them all, and only an operator can change it.
+            let order = tx.last_order().await?;
+            let is_as_before = self.checked_after.swap(order, Ordering::Relaxed) == order;
+            for (task, seen) in self.items.iter().filter(|(_, seen)| !is_as_before || **seen != OpenItems::Stuck) {
                 has_moved |=
                     tx.open_items(TaskId { run: &stored.id, task: &self.plan.tasks[*task].name }).await? != *seen;
             }
