@@ -28,7 +28,7 @@ pub struct AuditEntry {
 impl Tx {
     /// The number of the newest entry, or 0.
     pub async fn last_order(&mut self) -> Result<i64> {
-        self.query_one("select coalesce(max(id), 0) from recoup_audit", &[]).await?.int(0)
+        self.query_one("select coalesce((select id from recoup_audit order by id desc limit 1), 0)", &[]).await?.int(0)
     }
 
     /// Adds to the audit trail.

@@ -102,8 +102,9 @@ impl Tx {
             let Selection { from, mut filter, order, .. } = Selection::new(self.dialect(), wanted, &part);
             let (columns, limit) = (item_columns(), filter.bind(limit));
             // A planner that sees the limit may expect too few matches to reach it, and then read and sort them all.
-            let sql =
-                format!("select {columns} from {from} where {} order by {order} limit (select {limit})", filter.sql());
+            // For items that are named, that is the right plan.
+            let limit = if wanted.key.is_none() && wanted.ids.is_empty() { format!("(select {limit})") } else { limit };
+            let sql = format!("select {columns} from {from} where {} order by {order} limit {limit}", filter.sql());
             for row in self.query(&sql, &filter.args).await? {
                 items.push(read_item(&row)?);
             }

@@ -113,11 +113,13 @@ impl Work for Items {
         &shared.new_items
     }
 
-    /// A receiver of alerts that no task sends to is unlikely ever to get an item, and must cost an idle server little.
+    /// A receiver of alerts or events that no task sends to seldom gets an item, and must cost an idle server little.
     fn poll(&self) -> Duration {
         let (shared, name) = (&self.shared, &self.outlet.name);
         let gets_items = || shared.project.pipelines.values().any(|it| it.sends_to().any(|to| to == name));
-        Duration::from_millis(if shared.checked.alerted.contains(name) && !gets_items() { 2000 } else { 100 })
+        let has_other_use =
+            shared.checked.alerted.contains(name) || shared.project.routes.values().any(|to| to == name);
+        Duration::from_millis(if has_other_use && !gets_items() { 2000 } else { 100 })
     }
 
     fn name(&self) -> String {
