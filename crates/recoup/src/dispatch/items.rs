@@ -1,6 +1,9 @@
 //! Sends items: the intent is committed first, and only for those that have a slot.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use async_trait::async_trait;
 use jiff::Timestamp;
@@ -28,6 +31,8 @@ pub(super) struct Items {
     outlet: Arc<Outlet>,
     candidates: Candidates,
     has_submissions: bool,
+    /// When it last saw that no process has begun an item.
+    none_begun_at: Option<Instant>,
 }
 
 pub(super) struct Done {
@@ -51,6 +56,7 @@ impl Items {
             outlet: Arc::clone(outlet),
             candidates: Candidates::new(outlet),
             has_submissions: false,
+            none_begun_at: None,
         }
     }
 
@@ -128,7 +134,12 @@ impl Work for Items {
 
     async fn next_due(&mut self, owner: bool) -> Result<Option<Timestamp>> {
         let (shared, name) = (&self.shared, &self.outlet.name);
-        let (due, submitted) = read!(shared, |tx| tx.next_item_due(name, !owner).await)?;
+        // Looking for a predecessor's leavings reads every critical item, and their lease outlasts this wait.
+        let orphans = !owner && self.none_begun_at.is_none_or(|at| at.elapsed() > shared.project.lease / 3);
+        let (due, submitted) = read!(shared, |tx| tx.next_item_due(name, orphans).await)?;
+        if orphans || owner {
+            self.none_begun_at = (orphans && due.is_none()).then(Instant::now);
+        }
         self.has_submissions = submitted;
         if submitted {
             return Ok(Some(Timestamp::UNIX_EPOCH));
