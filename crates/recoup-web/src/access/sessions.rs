@@ -76,7 +76,7 @@ impl Sessions {
         id
     }
 
-    /// The token that opened this session.
+    /// The token that the browser with this id signed in with.
     pub(super) fn token(&self, id: Digest, now: Timestamp) -> Option<Digest> {
         self.known().open.iter().find(|session| session.id == id && session.ends > now).map(|session| session.token)
     }

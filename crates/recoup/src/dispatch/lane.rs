@@ -252,12 +252,9 @@ impl<W: Work> Lane<W> {
             if down {
                 return shared.raise(tx, About::Outage(&lane), &summary, 1).await;
             }
-            match tx.lock_incident(&About::Outage(&lane).to_string()).await? {
-                Some(incident) => {
-                    shared.resolve(tx, incident, &format!("Deliveries to `{name}` are no longer held up.")).await
-                }
-                None => Ok(()),
-            }
+            shared
+                .resolve_if_open(tx, About::Outage(&lane), &format!("Deliveries to `{name}` are no longer held up."))
+                .await
         })?;
         shared.new_events.send_replace(());
         Ok(())

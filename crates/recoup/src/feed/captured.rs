@@ -125,13 +125,8 @@ impl Captured<'_> {
             }
             // At half the limit, so that a slot which hovers around it does not page again and again.
             Some(lag) if lag <= limit / 2 && was != Some(false) => {
-                transact!(
-                    shared.store.repeatable(),
-                    |tx| match tx.lock_incident(&About::Lag(name).to_string()).await? {
-                        Some(it) => shared.resolve(tx, it, &format!("The outbox `{name}` has caught up.")).await,
-                        None => Ok(()),
-                    }
-                )?;
+                let notice = format!("The outbox `{name}` has caught up.");
+                transact!(shared.store.repeatable(), |tx| shared.resolve_if_open(tx, About::Lag(name), &notice).await)?;
                 shared.new_events.send_replace(());
                 Ok(Some(false))
             }
@@ -160,10 +155,7 @@ impl Engine {
             }
             let command = format!("cdc resume --existing-rows {existing_rows}");
             tx.audit(&order.entry(shared, &command, format!("outbox {feed}"))).await?;
-            match tx.lock_incident(&About::Feed(feed).to_string()).await? {
-                Some(it) => shared.resolve(tx, it, &format!("The gap in `{feed}` is accepted. {order}")).await,
-                None => Ok(()),
-            }
+            shared.resolve_if_open(tx, About::Feed(feed), &format!("The gap in `{feed}` is accepted. {order}")).await
         })?;
         Ok(gap)
     }

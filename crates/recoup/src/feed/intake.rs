@@ -55,10 +55,7 @@ impl<'a> Intake<'a> {
         let again = format!("The outbox `{name}` is read again.");
         let open = IncidentFilter { cause: Some(About::Feed(name).to_string()), ..IncidentFilter::unresolved() };
         if !read!(shared, |tx| tx.incidents(&open).await)?.is_empty() {
-            transact!(self.lease.step(), |tx| match tx.lock_incident(&About::Feed(name).to_string()).await? {
-                Some(incident) => shared.resolve(tx, incident, &again).await,
-                None => Ok(()),
-            })?;
+            transact!(self.lease.step(), |tx| shared.resolve_if_open(tx, About::Feed(name), &again).await)?;
             shared.new_events.send_replace(());
         }
         if self.health.failing_since.take().is_some() {

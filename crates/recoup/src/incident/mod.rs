@@ -56,6 +56,14 @@ impl Shared {
         self.queue_alert(tx, &alert, incident.paged.iter().chain(log)).await
     }
 
+    /// Closes the incident about this, if one is open.
+    pub(crate) async fn resolve_if_open(&self, tx: &mut Tx, about: About<'_>, summary: &str) -> Result<()> {
+        match tx.lock_incident(&about.to_string()).await? {
+            Some(incident) => self.resolve(tx, incident, summary).await,
+            None => Ok(()),
+        }
+    }
+
     /// Tells a pipeline's `alerts.log` of something that needs nobody.
     pub(crate) async fn log_about(&self, tx: &mut Tx, pipeline: &str, summary: &str) -> Result<()> {
         let alert = Alert::new(Notice::Log, summary, self.clock.now());
