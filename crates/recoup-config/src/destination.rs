@@ -11,6 +11,7 @@ pub(crate) fn destination(node: &Node, policies: &Policies) -> Result<Destinatio
         fields.set("timeout", &mut it.timeout, Node::duration)?;
         fields.set("retry", &mut it.retry, |node| policies.retry(node))?;
         fields.set("concurrency", &mut it.limits.concurrency, Node::count)?;
+        it.limits.concurrency_per_node = fields.get("concurrency_per_node", Node::count)?;
         it.limits.rate = fields.get("rate", Node::parse)?;
         it.idempotent = fields.get("idempotent", Node::duration)?;
         fields.set("closed", &mut it.limits.closed, |list| list.list(window))?;

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
 use crate::duration::after;
 
@@ -25,7 +26,8 @@ impl Default for BreakerRules {
 }
 
 /// The kind of a request. A provider can answer lookups while every send fails.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Call {
     /// A delivery.
     Send,
@@ -37,12 +39,12 @@ pub enum Call {
 #[derive(Debug, Clone)]
 pub struct Breaker {
     rules: BreakerRules,
-    streak: Vec<(i64, Call)>,
-    open: Option<Open>,
+    pub(crate) streak: Vec<(i64, Call)>,
+    pub(crate) open: Option<Open>,
 }
 
-#[derive(Debug, Clone, Copy)]
-struct Open {
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Open {
     since: Timestamp,
     probe_at: Timestamp,
     wait: Duration,
@@ -78,9 +80,22 @@ impl Breaker {
         self.open.is_some_and(|open| open.untried_next)
     }
 
+    /// Whether it is open, or on the way there.
+    pub fn has_failures(&self) -> bool {
+        !self.streak.is_empty()
+    }
+
     /// Forgets all failures, once nothing is left that they were about.
     pub fn reset(&mut self) {
         *self = Self::new(self.rules);
+    }
+
+    /// Forgets an outage that nobody has probed for so long that one more failure would page at once.
+    pub(crate) fn forget_if_stale(&mut self, now: Timestamp) {
+        let is_stale = |open: Open| after(open.last_failure, self.rules.page_after.max(LONGEST_PROBE * 2)) < now;
+        if self.rules.failures == 0 || self.open.is_some_and(is_stale) {
+            self.reset();
+        }
     }
 
     /// Records that the destination answered properly, if only to refuse.

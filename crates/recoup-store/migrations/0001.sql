@@ -195,6 +195,8 @@ create table recoup_open_item (
     destination text not null,
     state text not null,
     due_at bigint,
+    -- Set while a request is out: whose it is, among the nodes that send. A claim leaves `due_at`, and so every index, alone.
+    seat bigint,
     version bigint not null default 0,
     withdraw bigint not null default 0,
     cause text,
@@ -204,7 +206,7 @@ create table recoup_open_item (
     -- Copied when it becomes critical, so that an incident is summed up from this table alone.
     amount text,
     release_id bigint
-);
+){roomy};
 create index recoup_open_item_due on recoup_open_item (destination, due_at, id);
 
 -- The items that a task waits for: its own in one range, and one range for each that it links to.
@@ -244,6 +246,12 @@ create table recoup_destination (
     restored_at bigint,
     -- The decimal places of its items' amounts, if a batch has shown that they are in minor units.
     scale bigint
+);
+
+-- The rate and the breaker of one kind of delivery to one destination, for other nodes and for a successor.
+create table recoup_gate (
+    name text not null primary key,
+    state text
 );
 
 -- The outbox and the queue of alerts: see the folder 0001.

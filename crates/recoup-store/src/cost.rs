@@ -15,8 +15,8 @@ use jiff::Timestamp;
 use recoup_core::{Result, Value, delivery::State, graph::RunState};
 
 use crate::{
-    Database, EventFailure, EventFilter, EventStatus, Hold, ItemFilter, NewItem, Queue, RunFilter, SkipFilter,
-    Statement, TaskId, Topics, Tx, Window, driver::Connection, transact,
+    Database, EventFailure, EventFilter, EventStatus, Hold, ItemFilter, NewItem, Place, Queue, RunFilter, SkipFilter,
+    Statement, TaskId, Topics, Tx, Wanted, Window, driver::Connection, transact,
 };
 
 const ROWS: i64 = 200_000;
@@ -25,6 +25,7 @@ const LIMIT: i64 = ROWS / 40;
 const OLD: TaskId<'static> = TaskId { run: "old", task: "pay" };
 const NEW: TaskId<'static> = TaskId { run: "new", task: "pay" };
 const EVERY_TOPIC: Topics = Topics { routes: Vec::new(), rest: true };
+const TEN: Wanted = Wanted { from: Place::FRONT, limit: 10, untried: false, locked: false };
 const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
 
 /// Half of the items are history and half are open. Events are sent; for another destination, ready or
@@ -69,9 +70,10 @@ macro_rules! operations {
 }
 
 const READS: &[(&str, Operation)] = operations![tx:
-    tx.due_items("bank", 10, false, NOW),
-    tx.next_item_due("bank", true),
-    tx.begun_items("bank"),
+    tx.due_items("bank", TEN, NOW),
+    tx.first_in_line("bank", Place { due: NOW, id: 7 }, Some(0)),
+    tx.has_moving_items("bank"),
+    tx.busy_seats("bank", 10),
     tx.has_critical_items("bank"),
     tx.busy_destinations(),
     tx.active_runs(),
@@ -212,9 +214,10 @@ async fn release(tx: &mut Tx) -> Result<()> {
 async fn settle_items(tx: &mut Tx) -> Result<()> {
     tx.add_items("bank", &[0, 1].map(|n| (NewItem { key: n.to_string(), ..new_items()[0].clone() }, None)), NOW)
         .await?;
-    let (mut items, _) = tx.due_items("bank", 10, false, NOW).await?;
+    let (mut items, _) = tx.due_items("bank", Wanted { locked: true, ..TEN }, NOW).await?;
     items[0].delivery.state = State::Discarded;
-    tx.save_items(&items.iter().collect::<Vec<_>>()).await.map(drop)
+    let items: Vec<_> = items.iter().collect();
+    tx.save_items_with(&items[..2], (&items[2..], 0), &[], &[]).await.map(drop)
 }
 
 async fn settle_events(tx: &mut Tx) -> Result<()> {

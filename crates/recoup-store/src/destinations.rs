@@ -1,11 +1,11 @@
-//! What is kept of a destination: operators' standing orders, and the unit of its amounts.
+//! What is kept of a destination: operators' standing orders, its gates, and the unit of its amounts.
 
 use std::collections::HashMap;
 
 use jiff::Timestamp;
-use recoup_core::Result;
+use recoup_core::{Result, gate::GateState};
 
-use crate::{Tx, driver::args};
+use crate::{Tx, driver::args, to_json};
 
 /// What operators have set for one destination.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -52,6 +52,28 @@ impl Tx {
         let sql = "select paused, restored_at from recoup_destination where name = $1";
         let Some(row) = self.query_first(sql, &args![name]).await? else { return Ok(DestinationOrders::default()) };
         Ok(DestinationOrders { paused: row.flag(0)?, restored_at: row.maybe_time(1)? })
+    }
+
+    /// The rate and the breaker of a lane, as last stored.
+    pub async fn gate(&mut self, lane: &str) -> Result<GateState> {
+        let found = self.query_first("select state from recoup_gate where name = $1", &args![lane]).await?;
+        found.map_or_else(|| Ok(GateState::default()), |row| row.json(0))
+    }
+
+    /// The same, and nobody else changes it until the transaction ends.
+    pub async fn lock_gate(&mut self, lane: &str) -> Result<GateState> {
+        let lock = format!("select state from recoup_gate where name = $1 {}", self.dialect().for_update);
+        if let Some(row) = self.query_first(&lock, &args![lane]).await? {
+            return row.json(0);
+        }
+        self.execute("insert into recoup_gate (name) values ($1) on conflict do nothing", &args![lane]).await?;
+        self.query_one(&lock, &args![lane]).await?.json(0)
+    }
+
+    /// Stores the rate and the breaker of a lane.
+    pub async fn save_gate(&mut self, lane: &str, state: &GateState) -> Result<()> {
+        let sql = "insert into recoup_gate values ($1, $2) on conflict (name) do update set state = excluded.state";
+        self.execute(sql, &args![lane, to_json(state)]).await.map(drop)
     }
 
     /// Pauses or resumes a destination.

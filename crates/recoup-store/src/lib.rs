@@ -36,7 +36,9 @@ pub use events::{
 };
 pub use feed::{Fate, Link, LinkNews, Mark, OutboxTable, Seen, Stage};
 pub use incidents::{Concerned, IncidentFilter, ItemGroup, Retries};
-pub use items::{Attempt, Item, ItemFilter, ItemSums, KeyRule, KnownKey, NewItem, OpenItems, Release, Submission, Sum};
+pub use items::{
+    Attempt, Item, ItemFilter, ItemSums, KeyRule, KnownKey, NewItem, OpenItems, Place, Release, Submission, Sum, Wanted,
+};
 pub use leases::{Lease, Node};
 pub use migrate::FORMAT_VERSION;
 pub use pipelines::PipelineState;

@@ -69,6 +69,8 @@ pub struct DestinationPolicy {
     pub timeout: String,
     /// Requests at once.
     pub concurrency: usize,
+    /// Requests at once from one node, if several nodes send.
+    pub concurrency_per_node: Option<usize>,
     /// Requests over time.
     pub rate: Option<String>,
     /// What happens after a timeout, in one line.
@@ -154,6 +156,7 @@ impl Project {
         DestinationPolicy {
             timeout: format(outlet.timeout),
             concurrency: outlet.limits.concurrency,
+            concurrency_per_node: outlet.limits.concurrency_per_node,
             rate: outlet.limits.rate.map(|rate| rate.to_string()),
             after_timeout: format!("after a timeout ({}), {what}", format(outlet.timeout)),
             max_retries: rules.retry.max(),

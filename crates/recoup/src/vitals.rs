@@ -79,8 +79,8 @@ pub(crate) struct Meters {
 }
 
 impl Meters {
-    pub(crate) fn update(&self, lane: String, update: impl FnOnce(&mut LaneVitals)) {
-        update(self.lanes.lock().unwrap_or_else(PoisonError::into_inner).entry(lane).or_default());
+    pub(crate) fn update(&self, lane: &str, update: impl FnOnce(&mut LaneVitals)) {
+        update(self.lanes.lock().unwrap_or_else(PoisonError::into_inner).entry(lane.to_owned()).or_default());
     }
 }
 

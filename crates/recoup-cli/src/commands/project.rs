@@ -97,7 +97,8 @@ pub(super) fn explain(session: &mut Session, pipeline: &str, from: Option<&str>)
     for (name, policy) in &explanation.destinations {
         out.toned(Tone::Heading, &format!("\nDestination {name}"));
         let rate = policy.rate.as_ref().map(|rate| format!(", at most {rate}")).unwrap_or_default();
-        out.line(&format!("  {} at once{rate}", counted(policy.concurrency as u64, "request")));
+        let each = policy.concurrency_per_node.map(|each| format!(" ({each} from each node)")).unwrap_or_default();
+        out.line(&format!("  {} at once{each}{rate}", counted(policy.concurrency as u64, "request")));
         out.line(&format!("  {}", policy.after_timeout));
         timetable(out, &policy.retries, policy.max_retries, "the item is critical, and a person is paged");
     }

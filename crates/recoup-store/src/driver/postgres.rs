@@ -49,6 +49,8 @@ pub(crate) const DIALECT: Dialect = Dialect {
         ("{bigint}", "bigint"),
         ("{bytes}", "bytea"),
         ("{compact}", ""),
+        // Room for a second version of each row, so that an update stays on its page and touches no index.
+        ("{roomy}", " with (fillfactor = 30)"),
         ("{uuid}", "uuid"),
         ("{new_uuid}", "gen_random_uuid()"),
         ("{instant}", "timestamptz"),

@@ -42,6 +42,7 @@ pub(crate) const DIALECT: Dialect = Dialect {
         ("{bigint}", "integer"),
         ("{bytes}", "blob"),
         ("{compact}", " without rowid"),
+        ("{roomy}", ""),
         ("{uuid}", "text"),
         (
             "{new_uuid}",

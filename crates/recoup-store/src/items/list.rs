@@ -186,7 +186,9 @@ impl Tx {
     /// A task's open items by state: how many, and when the first is due.
     pub async fn open_item_counts(&mut self, id: TaskId<'_>) -> Result<Vec<(State, u64, Option<Timestamp>)>> {
         let open = self.of_task("recoup_open_item", "true");
-        let sql = format!("select t.state, count(*), min(t.due_at) {open} group by t.state");
+        let sql = format!(
+            "select t.state, count(*), min(case when t.seat is null then t.due_at end) {open} group by t.state"
+        );
         let rows = self.query(&sql, &args![id.run, id.task]).await?;
         rows.iter().map(|row| Ok((row.parse(0)?, row.int(1)?, row.maybe_time(2)?))).collect()
     }
@@ -196,7 +198,7 @@ impl Tx {
         let open = self.of_task("recoup_open_item", "true");
         let sql = format!(
             "select (select t.id {open} limit 1), (select t.id {open} and t.state <> 'critical'
-                and (t.due_at is null or t.destination not in (select name from recoup_destination where paused = 1))
+                and (t.seat is not null or t.destination not in (select name from recoup_destination where paused = 1))
                 limit 1)"
         );
         let row = self.query_one(&sql, &args![id.run, id.task]).await?;

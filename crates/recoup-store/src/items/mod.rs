@@ -1,6 +1,7 @@
 //! Items: outside effects, such as payments, from staging to their last attempt.
 
 mod admit;
+mod line;
 mod list;
 mod open;
 mod release;
@@ -8,6 +9,7 @@ mod selection;
 
 pub use admit::Submission;
 use jiff::Timestamp;
+pub use line::{Place, Wanted};
 pub use list::{ItemFilter, ItemSums, OpenItems, Sum};
 pub use open::Attempt;
 use recoup_core::{Decimal, Result, delivery::Delivery};
@@ -85,7 +87,8 @@ impl Tx {
 fn item_columns() -> String {
     format!(
         "i.id, i.destination, i.item_key, i.idempotency_key, i.body, i.row_values, i.amount, i.release_id,
-        i.outcome_topic, i.created_at, {STATE}, o.due_at, o.progress, o.version, o.withdraw, o.last_error, o.response"
+        i.outcome_topic, i.created_at, {STATE}, case when o.seat is null then o.due_at end, o.progress, o.version,
+        o.withdraw, o.last_error, o.response"
     )
 }
 

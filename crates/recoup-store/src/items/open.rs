@@ -1,4 +1,4 @@
-//! Claiming open items and recording what becomes of them. Each change compares and swaps on the item's version.
+//! Recording claims, and what becomes of open items. Each change compares and swaps on the item's version.
 
 use std::collections::HashSet;
 
@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use recoup_core::{Result, delivery::State};
 use serde::Serialize;
 
-use super::{ITEM_COLUMN_COUNT, Item, item_columns, read_item};
+use super::Item;
 use crate::{
     NewEvent, Queue, TaskId, Tx,
     driver::{Arg, Record, Rows, args},
@@ -32,67 +32,17 @@ pub struct Attempt {
 }
 
 impl Tx {
-    /// When the dispatcher next has work for a destination, if ever. Submissions are due since 1970.
-    ///
-    /// With `orphans`, so are items whose action a process began and never recorded.
-    pub async fn next_item_due(&mut self, destination: &str, orphans: bool) -> Result<(Option<Timestamp>, bool)> {
-        let orphan = match orphans {
-            true => {
-                "(select 0 * id from recoup_open_item where destination = $1 and due_at is null and state <> 'critical' limit 1)"
-            }
-            false => "null",
-        };
-        let sql = format!(
-            "select coalesce({orphan}, (select min(due_at) from recoup_open_item where destination = $1)),
-                (select min(id) from recoup_submit where destination = $1)"
-        );
-        let row = self.query_one(&sql, &args![destination]).await?;
-        Ok((row.maybe_time(0)?, row.maybe_int(1)?.is_some()))
-    }
-
-    /// Up to `limit` items that are due, longest overdue first, and the time of a restore if one is on record.
-    ///
-    /// A paused destination has none. With `untried`, only those that were never sent count.
-    pub async fn due_items(
-        &mut self,
-        destination: &str,
-        limit: usize,
-        untried: bool,
-        now: Timestamp,
-    ) -> Result<(Vec<Item>, Option<Timestamp>)> {
-        let sql = format!(
-            "select {}, (select restored_at from recoup_destination where name = $1)
-            from (select * from recoup_open_item where destination = $1 and due_at <= $2 {}
-                and not exists (select 1 from recoup_destination where name = $1 and paused = 1)
-                order by due_at, id limit $3) o
-            cross join recoup_item i where i.id = o.id",
-            item_columns(),
-            if untried { "and state = 'pending'" } else { "" }
-        );
-        let rows = self.query(&sql, &args![destination, now, limit]).await?;
-        let restored_at = rows.first().map(|row| row.maybe_time(ITEM_COLUMN_COUNT)).transpose()?.flatten();
-        Ok((rows.iter().map(read_item).collect::<Result<_>>()?, restored_at))
-    }
-
-    /// The items whose action was begun and not recorded.
-    pub async fn begun_items(&mut self, destination: &str) -> Result<Vec<Item>> {
-        let sql = format!(
-            "select {} from recoup_open_item o cross join recoup_item i
-            where o.destination = $1 and o.due_at is null and o.state <> 'critical' and i.id = o.id",
-            item_columns()
-        );
-        self.query(&sql, &args![destination]).await?.iter().map(read_item).collect()
-    }
-
     /// Stores the items that nobody has changed since they were read, and gives their ids.
     pub async fn save_items(&mut self, items: &[&Item]) -> Result<HashSet<i64>> {
-        self.save_items_with(items, &[], &[]).await
+        self.save_items_with(items, (&[], 0), &[], &[]).await
     }
 
-    /// As [`Tx::save_items`], and adds history and events in the same round trip, whichever items are stored.
+    /// As [`Tx::save_items`]. In the same round trip it claims the `begun` items for a seat, on the same condition, and
+    /// adds history and events, whichever items are stored.
     pub async fn save_items_with(
         &mut self,
         items: &[&Item],
+        (begun, seat): (&[&Item], u32),
         attempts: &[&Attempt],
         events: &[NewEvent],
     ) -> Result<HashSet<i64>> {
@@ -110,15 +60,23 @@ impl Tx {
                 item.response.as_ref()
             ]
         });
-        let update = "update recoup_open_item set version = version + 1, state = v.state, due_at = v.due_at,
+        let update =
+            "update recoup_open_item set version = version + 1, state = v.state, due_at = v.due_at, seat = null,
                 cause = v.cause, progress = v.progress, last_error = v.last_error, response = v.response
             from v where id = v.item and version = v.seen returning id";
         let names = "item, seen, state, due_at, cause, progress, last_error, response";
         let update = (Rows::new(names, rows), update);
         let delete = "delete from recoup_open_item where (id, version) in (select item, seen from v) returning id";
         let rows = Rows::new("item, seen", closed.iter().map(|item| args![item.id, item.version]));
+        let claims = begun.iter().map(|it| args![it.id, it.version, it.delivery.state.as_str(), to_json(&it.delivery)]);
+        let claim = format!(
+            "update recoup_open_item set version = version + 1, state = v.state, progress = v.progress, seat = {seat}
+            from v where id = v.item and version = v.seen returning id"
+        );
+        let claim = (Rows::new("item, seen, state, progress", claims), &*claim);
         let (events, emit) = insert_events(Queue::Outbox, events);
-        let saved = self.with_each(&[update, (rows, delete), insert_attempts(attempts), (events, &emit)]).await?;
+        let saved =
+            self.with_each(&[update, (rows, delete), claim, insert_attempts(attempts), (events, &emit)]).await?;
         let saved: HashSet<i64> = saved.iter().map(|row| row.int(0)).collect::<Result<_>>()?;
 
         let critical = open.iter().filter(|item| item.delivery.state == State::Critical && saved.contains(&item.id));

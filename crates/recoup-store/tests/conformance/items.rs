@@ -7,7 +7,8 @@ use recoup_core::{
     delivery::{Cause, State},
 };
 use recoup_store::{
-    Attempt, Item, ItemFilter, KeyRule, KnownKey, NewItem, OpenItems, Submission, Sum, TaskId, Tx, transact,
+    Attempt, Item, ItemFilter, KeyRule, KnownKey, NewItem, OpenItems, Place, Submission, Sum, TaskId, Tx, Wanted,
+    transact,
 };
 
 use crate::{Store, TASK, run, time};
@@ -56,8 +57,13 @@ async fn set(tx: &mut Tx, key: &str, state: State) -> Result<()> {
     let mut item = get(tx, key).await?;
     (item.delivery.state, item.delivery.due) = (state, (state == State::RetryWaiting).then(|| time(60)));
     item.delivery.cause = (state == State::Critical).then_some(Cause::Refused);
-    assert_eq!(tx.save_items(&[&item]).await?, HashSet::from([item.id]));
+    let (saved, begun): (Vec<_>, Vec<_>) = [&item].into_iter().partition(|_| state != State::InFlight);
+    assert_eq!(tx.save_items_with(&saved, (&begun, 2), &[], &[]).await?, HashSet::from([item.id]));
     Ok(())
+}
+
+fn first(limit: usize) -> Wanted {
+    Wanted { from: Place::FRONT, limit, untried: false, locked: false }
 }
 
 fn keys(items: &[Item]) -> String {
@@ -80,14 +86,14 @@ async fn staged_items_reserve_nothing_until_released(store: Store) -> Result<()>
     assert!(!tx.release_items(LATER, "bank", "terms", time(0)).await?);
     tx.stage_items(TASK, &staged).await?;
     tx.stage_items(TASK, &[item(9999, "키999", "2")]).await?;
-    assert_eq!(tx.next_item_due("bank", true).await?, (None, false));
+    assert!(!tx.has_moving_items("bank").await?);
     let asked = [&item(1, "new", "1"), &item(1, "키999", "1"), &item(1, "키998", "2")];
     let known = HashMap::from([(1, KnownKey::Repeated), (2, KnownKey::Conflicting)]);
     assert_eq!(tx.known_keys(TASK, "bank", &asked).await?, known);
     assert!(tx.known_keys(LATER, "bank", &asked).await?.is_empty());
 
     assert!(tx.release_items(TASK, "bank", "terms", time(0)).await?);
-    let (due, _) = tx.due_items("bank", 1000, false, time(0)).await?;
+    let (due, _) = tx.due_items("bank", first(1000), time(0)).await?;
     assert_eq!(keys(&due), staged.iter().map(|item| &*item.key).collect::<String>());
     assert_eq!((&*due[0].body, &*due[0].idempotency_key, due[0].created_at), ("[1]", "once 키999", time(0)));
     let release = tx.release(due[0].release.unwrap()).await?;
@@ -132,20 +138,31 @@ async fn claims_compare_and_swap(store: Store) -> Result<()> {
         stale.delivery.state = state;
         assert!(tx.save_items(&[&stale]).await?.is_empty());
     }
-    assert_eq!(keys(&tx.begun_items("bank").await?), "a");
-    assert_eq!(tx.next_item_due("bank", false).await?, (Some(time(0)), false));
-    assert_eq!(tx.next_item_due("bank", true).await?.0, Some(jiff::Timestamp::UNIX_EPOCH));
+    assert!(tx.save_items_with(&[], (&[&stale], 1), &[], &[]).await?.is_empty());
+    assert_eq!((&*keys(&tx.begun_items("bank", 2).await?), get(tx, "a").await?.delivery.due), ("a", None));
+    assert_eq!((tx.begun_items("bank", 1).await?, tx.busy_seats("bank", 1).await?), (Vec::new(), vec![2]));
+    let place = |due, id| Place { due: time(due), id };
+    for (from, own, found) in [
+        (Place::FRONT, None, Some(place(0, 1))),
+        (Place::FRONT, Some(1), Some(place(0, 1))),
+        (Place::FRONT, Some(2), Some(place(0, 4))),
+        (place(0, 5), None, Some(place(60, 2))),
+        (place(60, 3), None, None),
+    ] {
+        assert_eq!(tx.first_in_line("bank", from, own).await?, (found, false));
+    }
+    assert_eq!(keys(&tx.due_items("bank", Wanted { from: place(0, 5), ..first(9) }, time(60)).await?.0), "b");
     for (limit, now, expected) in [(9, -1, ""), (9, 59, "d"), (9, 60, "db"), (1, 60, "d")] {
-        assert_eq!(keys(&tx.due_items("bank", limit, false, time(now)).await?.0), expected);
+        assert_eq!(keys(&tx.due_items("bank", first(limit), time(now)).await?.0), expected);
     }
     let mut changed = Item { last_error: Some("503".into()), response: Some("{}".into()), ..get(tx, "b").await? };
     changed.delivery.failures = 3;
     tx.save_items(&[&changed]).await?;
     assert_eq!(get(tx, "b").await?, Item { version: changed.version + 1, ..changed });
     tx.set_restored_at("bank", Some(time(7))).await?;
-    assert_eq!(tx.due_items("bank", 9, false, time(0)).await?.1, Some(time(7)));
+    assert_eq!(tx.due_items("bank", first(9), time(0)).await?.1, Some(time(7)));
     tx.set_paused("bank", true).await?;
-    assert!(tx.due_items("bank", 9, false, time(60)).await?.0.is_empty());
+    assert!(tx.due_items("bank", first(9), time(60)).await?.0.is_empty());
     Ok(())
 }
 
@@ -164,7 +181,7 @@ async fn withdrawn_items_come_back(store: Store) -> Result<()> {
     assert_eq!((&*reused.body, reused.delivery.state), ("[9]", State::Pending));
     assert_eq!(tx.release(reused.release.unwrap()).await?.run, "later");
     assert_eq!((tx.revive_items(TASK, time(2)).await?, tx.revive_items(TASK, time(2)).await?), (1, 0));
-    let (due, _) = tx.due_items("bank", 9, false, time(2)).await?;
+    let (due, _) = tx.due_items("bank", first(9), time(2)).await?;
     assert_eq!((&*keys(&due), due.iter().any(|item| item.withdraw)), ("xcba", false));
     assert!(tx.save_items(&[&stale]).await?.is_empty());
     set(tx, "a", State::Delivered).await?;
@@ -253,7 +270,7 @@ async fn submissions_become_items(store: Store) -> Result<()> {
     let submit = "insert into recoup_submit (destination, item_key, body, amount, outcome_topic)
         values ('bank', 'b', '{}', 12.5, 'paid'), ('card', 'x', '{}', null, null), ('bank', 'a', '1', null, null)";
     run(tx, submit, &[]).await?;
-    assert_eq!(tx.next_item_due("bank", false).await?, (None, true));
+    assert_eq!(tx.first_in_line("bank", Place::FRONT, None).await?, (None, true));
     let (amount, topic) = (Some("12.5".into()), Some("paid".to_owned()));
     let first = Submission { key: "b".into(), body: "{}".into(), amount, outcome_topic: topic.clone(), is_utf8: true };
     assert_eq!(tx.take_submissions("bank", 1).await?, [first]);
@@ -261,7 +278,7 @@ async fn submissions_become_items(store: Store) -> Result<()> {
     tx.add_items("bank", &[(item(1, "b", "12.5"), topic.clone())], time(0)).await?;
     let (added, digest) = tx.items_by_key("bank", &["b", "x"]).await?.remove(0);
     assert_eq!((added.outcome_topic, added.release, digest.as_deref()), (topic, None, Some("digest 12.5")));
-    assert_eq!(tx.next_item_due("bank", false).await?, (Some(time(0)), false));
+    assert_eq!(tx.first_in_line("bank", Place::FRONT, None).await?, (Some(Place { due: time(0), id: 1 }), false));
     let mut busy = tx.busy_destinations().await?;
     busy.sort();
     assert_eq!(busy, ["bank", "card"]);

@@ -111,6 +111,13 @@ impl Destination {
         self
     }
 
+    /// Lets several nodes send items at the same time, each so many. [`Destination::concurrency`] must be a multiple.
+    #[must_use]
+    pub fn concurrency_per_node(mut self, requests: usize) -> Self {
+        self.limits.concurrency_per_node = Some(requests);
+        self
+    }
+
     /// Whether it goes on paging by itself until it hears of an acknowledgement.
     pub(crate) fn escalates(&self) -> bool {
         matches!(self.target, Target::PagerDuty(_))
@@ -155,6 +162,14 @@ impl Destination {
         }
         if !(1..=MOST_CONCURRENT).contains(&self.limits.concurrency) {
             return Err(Error::usage(format!("must be between 1 and {MOST_CONCURRENT}")).under("concurrency"));
+        }
+        let Limits { concurrency, concurrency_per_node, .. } = self.limits;
+        if concurrency_per_node.is_some_and(|each| each >= concurrency || !concurrency.is_multiple_of(each)) {
+            let rule = format!(
+                "`concurrency` ({concurrency}) is the limit for all nodes together, and must be this times the number \
+                 of nodes that may send: two or more"
+            );
+            return Err(Error::usage(rule).under("concurrency_per_node"));
         }
         if self.retry.is_selective() {
             return Err(Error::usage("`only` and `except` are for tasks; `outcomes` says what a destination retries")

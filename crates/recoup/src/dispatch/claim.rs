@@ -4,10 +4,10 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use recoup_core::delivery::{Action, Delivery, Orders};
-use recoup_store::{Item, Tx};
+use recoup_store::{Item, Place, Tx, Wanted};
 use tokio::time::Instant;
 
-use super::lane::Room;
+use super::work::Room;
 use crate::{Result, define::Outlet};
 
 /// How long items that were read ahead are trusted. Their versions guard them; this bounds how late a pause is seen.
@@ -21,43 +21,59 @@ pub(crate) struct Candidates {
     restored_at: Option<Timestamp>,
     read_at: Instant,
     pub(super) room: Room,
+    pub(super) seat: u32,
+    /// Where in the line reading starts. An item that lands before it is found by the next look from the front.
+    pub(super) floor: Place,
 }
 
 /// An item as it is stored while its next action runs.
 pub(crate) struct Claim {
     pub(super) item: Item,
     pub(super) action: Action,
+    /// Where it stands in line.
+    pub(super) place: Place,
     /// Its state once the action has begun.
     next: Delivery,
 }
 
 impl Candidates {
-    pub(super) fn new(outlet: &Arc<Outlet>) -> Self {
+    pub(super) fn new(outlet: &Arc<Outlet>, seat: u32) -> Self {
         let room = Room { slots: 0, untried_first: false };
-        Self { outlet: Arc::clone(outlet), items: VecDeque::new(), restored_at: None, read_at: Instant::now(), room }
+        Self {
+            outlet: Arc::clone(outlet),
+            items: VecDeque::new(),
+            restored_at: None,
+            read_at: Instant::now(),
+            room,
+            seat,
+            floor: Place::FRONT,
+        }
     }
 
     /// Takes as many as there is room for. Those whose transaction fails are simply read again.
     pub(super) async fn take(&mut self, tx: &mut Tx, now: Timestamp) -> Result<Vec<Claim>> {
         let (Room { slots, untried_first }, outlet) = (self.room, &self.outlet);
         if slots > 0 && (self.items.len() < slots || self.read_at.elapsed() > FRESH || untried_first) {
-            let wanted = if untried_first { slots } else { slots + outlet.limits.concurrency.min(MOST_AHEAD) };
-            let mut due = tx.due_items(&outlet.name, wanted, untried_first, now).await?;
+            // Other nodes would claim what this one reads ahead.
+            let locked = outlet.limits.seats() > 1;
+            let ahead = if untried_first || locked { 0 } else { outlet.limits.concurrency.min(MOST_AHEAD) };
+            let wanted = Wanted { from: self.floor, limit: slots + ahead, untried: untried_first, locked };
+            let mut due = tx.due_items(&outlet.name, wanted, now).await?;
             if due.0.is_empty() && untried_first {
-                due = tx.due_items(&outlet.name, wanted, false, now).await?;
+                due = tx.due_items(&outlet.name, Wanted { untried: false, ..wanted }, now).await?;
             }
             (self.items, self.restored_at, self.read_at) = (due.0.into(), due.1, Instant::now());
         }
         let begin = |mut item: Item| {
-            let mut next = item.delivery.clone();
+            let (place, mut next) =
+                (Place { due: item.delivery.due.unwrap_or(now), id: item.id }, item.delivery.clone());
             let action =
                 next.begin(&outlet.rules, Orders { withdraw: item.withdraw, restored_at: self.restored_at }, now);
             // A change with no request may run a hook or page, so it is recorded like an outcome, in the next turn.
             if action != Action::Record {
                 item.delivery = next.clone();
             }
-            item.delivery.due = None;
-            Claim { item, action, next }
+            Claim { item, action, place, next }
         };
         Ok(self.items.drain(..slots.min(self.items.len())).map(begin).collect())
     }

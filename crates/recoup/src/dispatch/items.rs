@@ -1,9 +1,6 @@
 //! Sends items: the intent is committed first, and only for those that have a slot.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use jiff::Timestamp;
@@ -12,12 +9,13 @@ use recoup_core::{
     delivery::{Action, Moment, State},
     duration::after,
 };
-use recoup_store::{Item, Lease};
+use recoup_store::{Item, Lease, Place};
 
 use super::{
     Also, Change,
     claim::{Candidates, Claim},
-    lane::{Health, Job, Room, Work, request},
+    seldom::Seldom,
+    work::{Health, Job, Room, Work, request},
 };
 use crate::{
     Result,
@@ -26,13 +24,19 @@ use crate::{
     handler::{Finding, Outcome, Outgoing, Reply},
 };
 
+/// A look for due items starts this far back, since an item is committed a little after the time that it is given.
+const LOOK_BACK: Duration = Duration::from_secs(1);
+/// How often a busy lane looks at the front of the line, at most.
+const BUSY_PAUSE: Duration = Duration::from_millis(250);
+
 pub(super) struct Items {
     shared: Arc<Shared>,
     outlet: Arc<Outlet>,
     candidates: Candidates,
     has_submissions: bool,
-    /// When it last saw that no process has begun an item.
-    none_begun_at: Option<Instant>,
+    poll: Duration,
+    front: Seldom,
+    other_seats: Seldom,
 }
 
 pub(super) struct Done {
@@ -54,9 +58,11 @@ impl Items {
         Self {
             shared: Arc::clone(shared),
             outlet: Arc::clone(outlet),
-            candidates: Candidates::new(outlet),
+            candidates: Candidates::new(outlet, 0),
             has_submissions: false,
-            none_begun_at: None,
+            poll: poll_for(shared, &outlet.name),
+            front: Seldom::default(),
+            other_seats: Seldom::default(),
         }
     }
 
@@ -119,27 +125,41 @@ impl Work for Items {
         &shared.new_items
     }
 
-    /// A receiver of alerts or events that no task sends to seldom gets an item, and must cost an idle server little.
     fn poll(&self) -> Duration {
-        let (shared, name) = (&self.shared, &self.outlet.name);
-        let gets_items = || shared.project.pipelines.values().any(|it| it.sends_to().any(|to| to == name));
-        let has_other_use =
-            shared.checked.alerted.contains(name) || shared.project.routes.values().any(|to| to == name);
-        Duration::from_millis(if has_other_use && !gets_items() { 2000 } else { 100 })
+        self.poll
     }
 
     fn name(&self) -> String {
         format!("items:{}", self.outlet.name)
     }
 
-    async fn next_due(&mut self, owner: bool) -> Result<Option<Timestamp>> {
-        let (shared, name) = (&self.shared, &self.outlet.name);
-        // Looking for a predecessor's leavings reads every critical item, and their lease outlasts this wait.
-        let orphans = !owner && self.none_begun_at.is_none_or(|at| at.elapsed() > shared.project.lease / 3);
-        let (due, submitted) = read!(shared, |tx| tx.next_item_due(name, orphans).await)?;
-        if orphans || owner {
-            self.none_begun_at = (orphans && due.is_none()).then(Instant::now);
+    fn seats(&self) -> u32 {
+        self.outlet.limits.seats()
+    }
+
+    fn sit(&mut self, seat: u32) {
+        self.candidates = Candidates::new(&self.outlet, seat);
+    }
+
+    async fn busy_seats(&mut self) -> Result<Vec<u32>> {
+        if !self.other_seats.is_due(BUSY_PAUSE) {
+            return Ok(Vec::new());
         }
+        let (shared, Outlet { name, limits, .. }) = (&self.shared, &*self.outlet);
+        let seats = async { read!(shared, |tx| tx.busy_seats(name, limits.concurrency + 1).await) };
+        Ok(self.other_seats.look(seats).await?.into_iter().filter(|seat| *seat != self.candidates.seat).collect())
+    }
+
+    async fn next_due(&mut self, owner: bool) -> Result<Option<Timestamp>> {
+        let (shared, name, own) = (&self.shared, &self.outlet.name, owner.then_some(self.candidates.seat));
+        let recent = Place { due: shared.clock.now().checked_sub(LOOK_BACK).unwrap_or(Timestamp::MIN), id: 0 };
+        let first_from = |from| async move { read!(shared, |tx| tx.first_in_line(name, from, own).await) };
+        let (first, submitted) = match self.front.is_due(Duration::ZERO) {
+            true => self.front.look(first_from(Place::FRONT)).await?,
+            false => first_from(self.candidates.floor.min(recent)).await?,
+        };
+        self.candidates.floor = first.map_or(recent, |first| first.min(recent));
+        let due = first.map(|first| first.due);
         self.has_submissions = submitted;
         if submitted {
             return Ok(Some(Timestamp::UNIX_EPOCH));
@@ -149,7 +169,7 @@ impl Work for Items {
         Ok(if held { Some(Timestamp::MAX) } else { due })
     }
 
-    async fn recover(&mut self, lease: &Lease) -> Result<()> {
+    async fn recover(&mut self, lease: &Lease, seat: u32) -> Result<()> {
         let (shared, now) = (&self.shared, self.shared.clock.now());
         let interrupt = |item: Item| {
             let (was_sending, mut change) = (item.delivery.state == State::InFlight, Change::new(item));
@@ -161,7 +181,7 @@ impl Work for Items {
             }
             change
         };
-        let begun = read!(shared, |tx| tx.begun_items(&self.outlet.name).await)?;
+        let begun = read!(shared, |tx| tx.begun_items(&self.outlet.name, seat).await)?;
         if !begun.is_empty() {
             shared.commit_items(|| lease.step(), begun.into_iter().map(interrupt).collect(), Also::Nothing).await?;
         }
@@ -169,6 +189,9 @@ impl Work for Items {
     }
 
     async fn exchange(&mut self, lease: &Lease, done: Vec<(Done, Moment)>, room: Room) -> Result<Vec<Job<Done>>> {
+        if self.front.is_due(BUSY_PAUSE) {
+            self.next_due(true).await?;
+        }
         if self.has_submissions {
             self.has_submissions = self.shared.admit_submissions(lease, &self.outlet.name).await?;
         }
@@ -176,6 +199,10 @@ impl Work for Items {
         let changes = done.into_iter().map(|(done, at)| self.apply(done, at)).collect();
         self.candidates.room = room;
         let committed = self.shared.commit_items(|| lease.step(), changes, Also::Claim(&mut self.candidates)).await?;
+        // A probe may have passed over items that were tried before.
+        if let Some(last) = committed.claimed.last().filter(|_| !room.untried_first) {
+            self.candidates.floor = last.place;
+        }
         if recorded && committed.claimed.is_empty() {
             self.shared.new_events.send_replace(());
         }
@@ -198,6 +225,13 @@ impl Work for Items {
         };
         Some(Health { call, key: done.item.id, others: &[], error: failed.then_some(note) })
     }
+}
+
+/// A receiver of alerts or events that no task sends to seldom gets an item, and must cost an idle server little.
+fn poll_for(shared: &Shared, name: &String) -> Duration {
+    let gets_items = shared.project.pipelines.values().any(|it| it.sends_to().any(|to| to == name));
+    let has_other_use = shared.checked.alerted.contains(name) || shared.project.routes.values().any(|to| to == name);
+    Duration::from_millis(if has_other_use && !gets_items { 2000 } else { 100 })
 }
 
 pub(crate) async fn look_up(outlet: &Outlet, item: &Item) -> Reply<Finding> {

@@ -2,12 +2,15 @@
 
 mod claim;
 mod events;
+mod gate;
 mod hooks;
 mod items;
 mod lane;
 mod outcomes;
+mod seldom;
 mod submissions;
 mod terms;
+mod work;
 
 use std::{
     sync::{Arc, PoisonError},
@@ -19,7 +22,6 @@ pub(crate) use events::Offers;
 use indexmap::IndexMap;
 use items::Items;
 pub(crate) use items::look_up;
-pub(crate) use lane::request;
 pub(crate) use outcomes::{Also, Change};
 use recoup_store::{Backlog, Queue, Topics};
 use serde::Serialize;
@@ -27,6 +29,7 @@ pub(crate) use terms::{
     PAST, Terms, TermsCache, idempotency_key, new_item, past_with_present, read_row, read_row_and_past,
 };
 use tokio::task::JoinSet;
+pub(crate) use work::request;
 
 use crate::{
     Engine, ItemFilter, ItemState, Result,
@@ -138,7 +141,7 @@ impl Shared {
         if let Some(mut lanes) = lanes {
             while lanes.join_next().await.is_some() {}
             for outlet in self.checked.outlets.values() {
-                let _ = lane::guarded(outlet.timeout, outlet.handler.close()).await;
+                let _ = work::guarded(outlet.timeout, outlet.handler.close()).await;
             }
             self.sample().await;
         }
@@ -187,7 +190,7 @@ impl Shared {
     async fn has_moving_items(&self) -> Result<bool> {
         let paused = self.paused().await?;
         for name in self.checked.outlets.keys().filter(|name| !paused.contains(name)) {
-            if read!(self, |tx| tx.next_item_due(name, true).await)? != (None, false) {
+            if read!(self, |tx| tx.has_moving_items(name).await)? {
                 return Ok(true);
             }
         }

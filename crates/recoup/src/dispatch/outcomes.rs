@@ -117,11 +117,11 @@ impl Shared {
         while let Some(mut part) = parts.pop() {
             part.iter_mut().for_each(|change| change.mask_error(&self.checked.sensitive));
             let result = transact!(step(), |tx| {
-                let mut claims = Vec::new();
+                let (mut claims, mut seat) = (Vec::new(), 0);
                 if let (Also::Claim(candidates), true) = (&mut also, parts.is_empty()) {
-                    claims = candidates.take(tx, self.clock.now()).await?;
+                    (claims, seat) = (candidates.take(tx, self.clock.now()).await?, candidates.seat);
                 }
-                let queued = self.record(tx, &mut part, &mut claims).await?;
+                let queued = self.record(tx, &mut part, (&mut claims, seat)).await?;
                 if let (Also::Audit(entry), false) = (&also, part.is_empty()) {
                     let ids: Vec<_> = part.iter().map(|change| change.item.id.to_string()).collect();
                     tx.audit(&AuditEntry { target: format!("items {}", ids.join(" ")), ..(*entry).clone() }).await?;
@@ -153,13 +153,19 @@ impl Shared {
     /// Stores the changes and claims, and says whether that queued events, and whether it may have queued alerts.
     ///
     /// Those whose items someone else has changed are taken out.
-    async fn record(&self, tx: &mut Tx, changes: &mut Vec<Change>, claims: &mut Vec<Claim>) -> Result<(bool, bool)> {
+    async fn record(
+        &self,
+        tx: &mut Tx,
+        changes: &mut Vec<Change>,
+        (claims, seat): (&mut Vec<Claim>, u32),
+    ) -> Result<(bool, bool)> {
         let hooks = Hooks::of(changes)?;
         let mut events = hooks.events()?;
         events.extend(changes.iter().filter_map(|change| outcome_event(&change.item)));
-        let items = changes.iter().map(|change| &change.item).chain(claims.iter().map(|claim| &claim.item));
+        let items: Vec<_> = changes.iter().map(|change| &change.item).collect();
+        let begun: Vec<_> = claims.iter().map(|claim| &claim.item).collect();
         let history: Vec<_> = changes.iter().flat_map(|change| &change.history).collect();
-        let saved = tx.save_items_with(&items.collect::<Vec<_>>(), &history, &events).await?;
+        let saved = tx.save_items_with(&items, (&begun, seat), &history, &events).await?;
         claims.retain(|claim| saved.contains(&claim.item.id));
         if changes.iter().any(|change| !saved.contains(&change.item.id)) {
             changes.retain(|change| saved.contains(&change.item.id));

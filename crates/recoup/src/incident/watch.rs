@@ -116,7 +116,7 @@ impl Shared {
             }
             About::Outage(_) => {
                 let is_over = match about.queue() {
-                    Some("items") => tx.next_item_due(name, true).await? == (None, false),
+                    Some("items") => !tx.has_moving_items(name).await?,
                     _ => {
                         !tx.has_moving_events(Queue::Outbox, &self.topics(Queue::Outbox, |to| to == name), None).await?
                     }

@@ -377,7 +377,7 @@ impl Operation<'_> {
         let Some(first) = changes.first() else { return Ok(changes) };
         let limits = &shared.checked.outlet(&first.item.destination)?.limits;
         // The dispatcher may be using the destination's rate too, so under one the lookups go singly.
-        let at_once = if limits.rate.is_some() { 1 } else { limits.concurrency };
+        let at_once = if limits.rate.is_some() { 1 } else { limits.at_once() };
         let ask = async |mut change: Change| {
             let (outlet, began) = (shared.checked.outlet(&change.item.destination)?, shared.clock.now());
             let (reply, ()) = tokio::join!(look_up(outlet, &change.item), async {

@@ -9,6 +9,7 @@ mod operators;
 mod outbox;
 mod provider;
 mod runs;
+mod seats;
 mod sensitive;
 mod sinks;
 mod transactions;

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use recoup_store::{DueEvent, Hold};
 
-use crate::{dispatch::lane::Room, handler::Handler};
+use crate::{dispatch::work::Room, handler::Handler};
 
 /// How far past the free slots a claim looks for events of other keys, at first and at most.
 const LOOK_AHEAD: (usize, usize) = (64, 8192);

@@ -20,7 +20,7 @@ use recoup_store::{Event, EventFailure, Lease, Queue, Topics, Tx, transact};
 use send::{Claimed, Done};
 use tokio::sync::watch;
 
-use super::lane::{Health, Job, Room, Work};
+use super::work::{Health, Job, Room, Work};
 use crate::{
     Result,
     define::Outlet,
@@ -203,10 +203,9 @@ impl Work for Events {
     }
 
     /// An event that was out is still unmarked, so it simply goes again.
-    async fn recover(&mut self, _lease: &Lease) -> Result<()> {
+    fn sit(&mut self, _seat: u32) {
         (self.chooser, self.detour) = (Chooser::new(&*self.outlet.handler), Detour::default());
         self.is_offer_out = false;
-        Ok(())
     }
 
     async fn exchange(&mut self, lease: &Lease, done: Vec<(Done, Moment)>, room: Room) -> Result<Vec<Job<Done>>> {

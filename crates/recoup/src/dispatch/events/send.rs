@@ -12,7 +12,7 @@ use tokio::sync::oneshot;
 use super::direct::Offer;
 use crate::{
     define::Outlet,
-    dispatch::lane::{Job, guarded, shorten},
+    dispatch::work::{Job, guarded, shorten},
     engine::Shared,
     grouped,
     handler::{Outcome, Reply},
