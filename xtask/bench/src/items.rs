@@ -93,7 +93,7 @@ fn rate(site: &Site, rows: u64, tune: impl FnOnce(Destination) -> Destination) -
         engine.stop_dispatcher().await;
         let took = began.elapsed();
         ensure_equal("open items", engine.drain(pending()).await?.items, 0)?;
-        ensure_equal("lines in the last item's history", engine.item(rows as i64).await?.history.len(), 1)?;
+        ensure_equal("lines in the last item's history", engine.item(rows as i64).await?.attempts.len(), 1)?;
         engine.close().await;
         Result::Ok(took)
     })?;
