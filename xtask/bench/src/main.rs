@@ -2,6 +2,7 @@
 
 mod cdc;
 mod console;
+mod items;
 mod load;
 mod mariadb;
 mod outbox;
@@ -51,6 +52,10 @@ enum Workload {
     LoadDuplicates,
     /// The rows of `load` into MariaDB, beside bare inserts of 1,000 rows each.
     LoadMariadb,
+    /// 200,000 items to a Rust handler that only counts.
+    Items,
+    /// One node and then three, to a slow bank with a limit for each node.
+    Nodes,
     /// Durable tasks that do nothing, in a line of 100 and of 10,000.
     Chain,
     /// 100 commands, in a line and side by side.
@@ -95,6 +100,8 @@ fn run(options: &Options) -> Result {
                     Workload::Settlement => settlement::measure(&site()?, rows(1_000_000)),
                     Workload::Payments => payments::measure(&site()?, rows(30_000), false),
                     Workload::BookedPayments => payments::measure(&site()?, rows(30_000), true),
+                    Workload::Items => items::drain(&site()?, &site()?, rows(200_000)),
+                    Workload::Nodes => items::nodes(&site()?, &site()?, rows(4800)),
                     Workload::Chain => tasks::chain(&site()?, rows(10_000)),
                     Workload::Commands => tasks::commands(&site()?, rows(100)),
                     Workload::Relay => outbox::to_handler(&site()?, rows(1_000_000)),
