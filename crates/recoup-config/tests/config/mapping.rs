@@ -64,7 +64,10 @@ destinations:
     assert_eq!((b.timeout, b.idempotent, &b.retry), (seconds(2), Some(seconds(60)), &RetryPolicy::for_destinations()));
     let closed = vec![Window::new("23:30", "00:30", "Asia/Seoul").unwrap().on(&["sat"]).unwrap()];
     let breaker = BreakerRules { failures: 3, page_after: seconds(1) };
-    assert_eq!(b.limits, Limits { concurrency: 64, rate: "100/s".parse().ok(), closed, breaker });
+    assert_eq!(
+        b.limits,
+        Limits { concurrency: 64, concurrency_per_node: None, rate: "100/s".parse().ok(), closed, breaker }
+    );
     assert!(matches!(&b.target, Target::Http(http) if http.lookup.as_ref().unwrap().rules.after == seconds(5)));
 }
 

@@ -86,6 +86,7 @@ impl World {
             repeatable: false,
         };
         let limits = Limits {
+            concurrency_per_node: None,
             concurrency: rng.usize(1..5),
             rate: (rng.u8(..4) == 0).then(|| "1/3s".parse().unwrap()),
             breaker: BreakerRules { failures: rng.u32(0..5), ..BreakerRules::default() },
@@ -231,7 +232,8 @@ impl World {
             }
         }
         let process = self.process.as_mut().unwrap();
-        process.gate.started(1, instant(now));
+        let reservation = process.gate.reserve(0, instant(now));
+        process.gate.settle(reservation, 1);
         process.running.push(version);
     }
 
@@ -295,7 +297,8 @@ impl World {
     }
 
     fn start(&mut self) {
-        self.process = Some(Process { gate: Gate::new(self.limits.clone(), self.rules.timeout), running: Vec::new() });
+        self.process =
+            Some(Process { gate: Gate::new(self.limits.clone(), self.rules.timeout, false), running: Vec::new() });
         for key in 0..self.store.rows.len() {
             let stored = &self.store.rows[key].delivery;
             // The process knows only what the store holds of an item.
