@@ -1,4 +1,4 @@
-//! Installing PostgreSQL, MariaDB and Chromium for the tests.
+//! Installing PostgreSQL, MariaDB, Chromium and libfaketime for the tests.
 
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -6,8 +6,8 @@ use std::process::Command;
 use std::{env, fs};
 
 use testbed::{
-    CHROMEDRIVER, CHROMIUM, MYSQL_BIN_VARIABLE, OLDEST_POSTGRES, POSTGRES_BIN_VARIABLE, find_mariadb, find_postgres,
-    find_program, install_dir, is_root, mariadb_dir,
+    CHROMEDRIVER, CHROMIUM, MYSQL_BIN_VARIABLE, OLDEST_POSTGRES, POSTGRES_BIN_VARIABLE, faketime_dir, find_faketime,
+    find_mariadb, find_postgres, find_program, install_dir, is_root, mariadb_dir,
 };
 
 use crate::command::{Result, read, run};
@@ -42,6 +42,15 @@ pub(crate) fn ensure_mariadb() -> Result {
             format!("{error}; install MariaDB, and name the folder of its server in {MYSQL_BIN_VARIABLE}")
         })?;
     Ok(find_mariadb().map(drop)?)
+}
+
+/// Makes sure that [`find_faketime`] finds the library.
+pub(crate) fn ensure_faketime() -> Result {
+    if find_faketime().is_err() {
+        eprintln!("Installing libfaketime for the chaos runs");
+        install(&faketime_dir(), &["libfaketime"], &["libfaketime"])?;
+    }
+    Ok(find_faketime().map(drop)?)
 }
 
 /// Installs the browser if it is missing and apt can. Otherwise the one test that needs it fails, and says why.

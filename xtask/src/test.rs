@@ -9,6 +9,7 @@ pub(crate) fn run(args: impl Iterator<Item = OsString>) -> Result {
     install::ensure_postgres()?;
     install::ensure_mariadb()?;
     install::ensure_chromium()?;
+    install::ensure_faketime()?;
     let args: Vec<_> = args.collect();
     let mut cargo = command::cargo();
     cargo.args(["test", "--locked"]);

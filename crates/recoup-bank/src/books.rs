@@ -28,6 +28,8 @@ pub struct Request {
     pub key: String,
     /// Its payee, or for a lookup that of the key's last transfer request. Empty if there is none.
     pub payee: String,
+    /// The `Sender` header of a transfer request, by which a client may name itself. Empty if there is none.
+    pub sender: String,
     /// The fault that it met.
     pub fault: Option<Fault>,
     /// When it arrived.
@@ -50,7 +52,9 @@ pub(crate) struct Books {
     pub(crate) behaviour: Behaviour,
     pub(crate) down: bool,
     pub(crate) ledger: Vec<Transfer>,
+    pub(crate) deduplicated: Vec<Transfer>,
     pub(crate) requests: Vec<Request>,
+    pub(crate) faults_met: usize,
     pub(crate) in_progress: usize,
     pub(crate) peak_concurrency: usize,
     keys: HashMap<String, History>,
@@ -78,7 +82,7 @@ impl SharedBooks {
 
 impl Books {
     /// Records a transfer request and chooses its fault. An outage uses up no script and no request number.
-    pub(crate) fn receive_transfer(&mut self, transfer: &Transfer) -> Option<Fault> {
+    pub(crate) fn receive_transfer(&mut self, transfer: &Transfer, sender: &str) -> Option<Fault> {
         let history = self.keys.entry(transfer.key.clone()).or_default();
         history.payee.clone_from(&transfer.payee);
         let fault = if self.down {
@@ -88,7 +92,7 @@ impl Books {
             self.behaviour.next_fault(&transfer.payee, history.transfers)
         };
         history.accepted |= fault == Some(Fault::Accept);
-        self.record(RequestKind::Transfer, &transfer.key, fault);
+        self.record(RequestKind::Transfer, &transfer.key, sender, fault);
         fault
     }
 
@@ -97,13 +101,15 @@ impl Books {
         let history = self.keys.entry(key.to_owned()).or_default();
         history.lookups += u64::from(!self.down);
         let fails = self.down || self.behaviour.lookup_fails(&history.payee, history.lookups);
-        self.record(RequestKind::Lookup, key, fails.then_some(Fault::Unavailable));
+        self.record(RequestKind::Lookup, key, "", fails.then_some(Fault::Unavailable));
         self.keys.get(key).filter(|_| !fails)
     }
 
-    pub(crate) fn record(&mut self, kind: RequestKind, key: &str, fault: Option<Fault>) {
+    pub(crate) fn record(&mut self, kind: RequestKind, key: &str, sender: &str, fault: Option<Fault>) {
         let payee = self.keys.get(key).map(|history| history.payee.clone()).unwrap_or_default();
-        self.requests.push(Request { kind, key: key.to_owned(), payee, fault, at: Instant::now() });
+        self.faults_met += usize::from(fault.is_some());
+        let (key, sender) = (key.to_owned(), sender.to_owned());
+        self.requests.push(Request { kind, key, payee, sender, fault, at: Instant::now() });
     }
 
     /// Pays, and gives the line of the ledger that says so.
@@ -111,6 +117,7 @@ impl Books {
         let next = self.ledger.len();
         let first = *self.keys.entry(transfer.key.clone()).or_default().line.get_or_insert(next);
         if self.behaviour.deduplicate && first != next {
+            self.deduplicated.push(transfer);
             return first;
         }
         self.ledger.push(transfer);

@@ -49,13 +49,14 @@ pub(crate) fn router(books: SharedBooks, timer: Timer) -> Router {
 async fn transfer(State(teller): State<Teller>, headers: HeaderMap, body: Bytes) -> Response {
     let arrived = Instant::now();
     let _in_progress = InProgress::begin(&teller.books);
-    let key = headers.get("idempotency-key").and_then(|key| str::from_utf8(key.as_bytes()).ok()).unwrap_or_default();
+    let header = |name| headers.get(name).and_then(|text| str::from_utf8(text.as_bytes()).ok()).unwrap_or_default();
+    let key = header("idempotency-key");
     let (reply, delay) = match serde_json::from_slice(&body) {
         _ if key.is_empty() => teller.reject(key, "the Idempotency-Key header is missing"),
         Err(error) => {
             teller.reject(key, &format!("the body must have a text `payee` and an integer `amount`: {error}"))
         }
-        Ok(Order { payee, amount }) => teller.serve(Transfer { key: key.to_owned(), payee, amount }),
+        Ok(Order { payee, amount }) => teller.serve(Transfer { key: key.to_owned(), payee, amount }, header("sender")),
     };
     teller.timer.wait(arrived, delay).await;
     reply
@@ -90,9 +91,9 @@ fn look_up(books: &mut Books, key: &str) -> Response {
 
 impl Teller {
     /// Acts on a transfer request, and gives the reply and how long to hold it.
-    fn serve(&self, transfer: Transfer) -> (Response, Duration) {
+    fn serve(&self, transfer: Transfer, sender: &str) -> (Response, Duration) {
         let mut books = self.books.lock();
-        let fault = books.receive_transfer(&transfer);
+        let fault = books.receive_transfer(&transfer, sender);
         let delay = match fault {
             Some(Fault::HangAfterPaying | Fault::HangBeforePaying) => books.behaviour.hang,
             Some(Fault::PayLate) => books.behaviour.hang.max(books.behaviour.late),
@@ -121,7 +122,7 @@ impl Teller {
     }
 
     fn reject(&self, key: &str, message: &str) -> (Response, Duration) {
-        self.books.lock().record(RequestKind::Malformed, key, None);
+        self.books.lock().record(RequestKind::Malformed, key, "", None);
         let body = Json(json!({ "code": "BAD_REQUEST", "message": message }));
         ((StatusCode::BAD_REQUEST, body).into_response(), Duration::ZERO)
     }

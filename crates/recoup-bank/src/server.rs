@@ -88,6 +88,16 @@ impl Bank {
         self.books.lock().ledger.clone()
     }
 
+    /// What it would have paid again, but for [`Behaviour::deduplicate`].
+    pub fn deduplicated(&self) -> Vec<Transfer> {
+        self.books.lock().deduplicated.clone()
+    }
+
+    /// How many requests have met a fault.
+    pub fn faults_met(&self) -> usize {
+        self.books.lock().faults_met
+    }
+
     /// Every transfer request and lookup that it has seen, oldest first.
     pub fn requests(&self) -> Vec<Request> {
         self.books.lock().requests.clone()

@@ -65,6 +65,7 @@ fn a_repeated_key_is_paid_again_unless_it_deduplicates() {
 
     let line = Transfer { key: "k".to_owned(), payee: "Café".to_owned(), amount: i64::MAX };
     assert_eq!(get(&bank, "/ledger"), (200, json!([line, line])));
+    assert_eq!(bank.deduplicated(), std::slice::from_ref(&line));
     assert_eq!(bank.ledger(), [line.clone(), line]);
     let (status, found) = get(&bank, "/transfers/k");
     assert_eq!((status, &found["state"], &found["amount"]), (200, &json!("paid"), &json!(i64::MAX)));

@@ -9,7 +9,8 @@ mod postgres;
 mod proxy;
 
 pub use locate::{
-    CHROMEDRIVER, CHROMIUM, OLDEST_POSTGRES, POSTGRES_BIN_VARIABLE, find_postgres, find_program, install_dir, is_root,
+    CHROMEDRIVER, CHROMIUM, OLDEST_POSTGRES, POSTGRES_BIN_VARIABLE, faketime_dir, find_faketime, find_postgres,
+    find_program, install_dir, is_root,
 };
 pub use mariadb::{MYSQL_BIN_VARIABLE, Mariadb, find_mariadb, mariadb_dir, mariadb_url};
 pub use postgres::{Postgres, postgres_url};

@@ -1,4 +1,4 @@
-//! Where the programs of PostgreSQL and Chromium are.
+//! Where the programs of PostgreSQL, Chromium and libfaketime are.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -53,6 +53,25 @@ pub fn find_postgres() -> Result<PathBuf, String> {
 pub fn install_dir() -> PathBuf {
     let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).expect("testbed lies in xtask");
     workspace.join("target/postgres")
+}
+
+/// The library that gives a process another wall clock: the system's, or the one in [`faketime_dir`].
+///
+/// # Errors
+///
+/// Says what to do if there is none.
+pub fn find_faketime() -> Result<PathBuf, String> {
+    let debian = format!("usr/lib/{}-linux-gnu", env::consts::ARCH);
+    let (system, ours) = (Path::new("/"), faketime_dir());
+    let folders = [&debian, "usr/lib", "usr/lib64", "usr/local/lib"].map(|folder| system.join(folder));
+    let folders = folders.into_iter().chain([ours.join("root").join(&debian), ours.join("lib")]);
+    let found = folders.map(|folder| folder.join("faketime/libfaketimeMT.so.1")).find(|path| path.is_file());
+    found.ok_or_else(|| "skewed clocks need libfaketime: run `cargo xtask test`, which installs it".to_owned())
+}
+
+/// Where `cargo xtask test` puts a libfaketime that is not installed for the whole system.
+pub fn faketime_dir() -> PathBuf {
+    install_dir().with_file_name("faketime")
 }
 
 /// Whether this process runs as root, which PostgreSQL refuses to.

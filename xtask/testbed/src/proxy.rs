@@ -14,7 +14,7 @@ const MORE_FOLLOWS: &[u8] = b"PBDECd";
 ///
 /// A cut happens once, at the `nth` (from 1) client message that contains the needle, counted over all connections
 /// from the call. The text of a prepared statement is sent only when it is prepared: to cut where one is executed,
-/// look for one of its parameters.
+/// look for one of its parameters, or use [`Proxy::cut_after_executing`].
 #[derive(Debug)]
 pub struct Proxy {
     url: String,
@@ -36,6 +36,7 @@ struct State {
 #[derive(Debug)]
 struct Trap {
     needle: Vec<u8>,
+    within: Within,
     matches_left: usize,
     cut: Cut,
 }
@@ -44,6 +45,14 @@ struct Trap {
 enum Cut {
     Before,
     After,
+}
+
+/// Where a needle is looked for.
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Within {
+    Message,
+    /// The prepared statement that the message binds.
+    Statement,
 }
 
 #[derive(Clone, Copy)]
@@ -77,12 +86,22 @@ impl Proxy {
 
     /// Lets the server finish acting on the message, then closes the connection without passing on the reply.
     pub fn cut_after(&self, needle: &[u8], nth: usize) {
-        self.set_trap(needle, nth, Cut::After);
+        self.set_trap(needle, Within::Message, nth, Cut::After);
+    }
+
+    /// As [`Proxy::cut_after`], where PostgreSQL executes a prepared statement whose text contains the needle.
+    pub fn cut_after_executing(&self, needle: &[u8], nth: usize) {
+        self.set_trap(needle, Within::Statement, nth, Cut::After);
     }
 
     /// Closes the connection, and the server never sees the message.
     pub fn cut_before(&self, needle: &[u8], nth: usize) {
-        self.set_trap(needle, nth, Cut::Before);
+        self.set_trap(needle, Within::Message, nth, Cut::Before);
+    }
+
+    /// Calls off the cuts that have not happened.
+    pub fn disarm(&self) {
+        self.shared.lock().traps.clear();
     }
 
     /// How many connections have been cut.
@@ -90,9 +109,9 @@ impl Proxy {
         self.shared.lock().cuts
     }
 
-    fn set_trap(&self, needle: &[u8], nth: usize, cut: Cut) {
+    fn set_trap(&self, needle: &[u8], within: Within, nth: usize, cut: Cut) {
         assert!(nth > 0 && !needle.is_empty(), "a cut needs a needle, and `nth` counts from 1");
-        self.shared.lock().traps.push(Trap { needle: needle.to_vec(), matches_left: nth, cut });
+        self.shared.lock().traps.push(Trap { needle: needle.to_vec(), within, matches_left: nth, cut });
     }
 }
 
@@ -115,11 +134,12 @@ impl Shared {
     }
 
     /// Counts `message` against every trap, and gives the cut of one that it springs.
-    fn spring(&self, message: &[u8]) -> Option<Cut> {
+    fn spring(&self, message: &[u8], statement: &[u8]) -> Option<Cut> {
         let mut state = self.lock();
         let mut sprung = None;
         state.traps.retain_mut(|trap| {
-            trap.matches_left -= usize::from(message.windows(trap.needle.len()).any(|bytes| bytes == trap.needle));
+            let text = if trap.within == Within::Message { message } else { statement };
+            trap.matches_left -= usize::from(text.windows(trap.needle.len()).any(|bytes| bytes == trap.needle));
             if trap.matches_left == 0 {
                 sprung = Some(trap.cut);
             }
@@ -175,10 +195,11 @@ fn forward_requests(
         // Only the startup message has no tag.
         server.write_all(&read_message(&mut client, 0)?)?;
     }
-    let mut cut = None;
+    let (mut cut, mut prepared) = (None, HashMap::new());
     loop {
         let message = if is_mysql { read_packet(&mut client) } else { read_message(&mut client, 1) }?;
-        cut = cut.or_else(|| shared.spring(&message));
+        let statement = if is_mysql { None } else { bound_statement(&mut prepared, &message) };
+        cut = cut.or_else(|| shared.spring(&message, statement.unwrap_or_default()));
         if cut == Some(Cut::Before) {
             return Ok(());
         }
@@ -188,6 +209,17 @@ fn forward_requests(
             return Ok(());
         }
     }
+}
+
+/// Notes the text of a Parse message under its name, and gives it for a Bind message.
+fn bound_statement<'a>(prepared: &'a mut HashMap<Vec<u8>, Vec<u8>>, message: &[u8]) -> Option<&'a [u8]> {
+    let mut strings = message[5..].split(|byte| *byte == 0);
+    match message[0] {
+        b'P' => drop(prepared.insert(strings.next()?.to_vec(), strings.next()?.to_vec())),
+        b'B' => return prepared.get(strings.nth(1)?).map(Vec::as_slice),
+        _ => {}
+    }
+    None
 }
 
 fn forward_replies(mut server: &TcpStream, mut client: &TcpStream, muted: &AtomicBool) -> io::Result<()> {

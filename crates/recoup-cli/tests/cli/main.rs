@@ -1,6 +1,8 @@
 //! The `recoup` binary, used as people and scripts use it.
 
 mod cdc;
+#[cfg(feature = "kafka")]
+mod chaos;
 mod crashes;
 mod events;
 mod examples;
