@@ -26,6 +26,7 @@ mod outbox;
 mod pipeline;
 mod project;
 mod redact;
+mod retention;
 mod retry;
 mod sql;
 mod task;

@@ -8,6 +8,7 @@ use crate::{
     destination::destination,
     outbox::outbox,
     pipeline::pipeline,
+    retention::retention,
     retry::{Policies, policy},
     task::Shared,
     yaml::{Fields, Node},
@@ -60,6 +61,7 @@ fn rest(top: &mut Fields<'_>, project: &mut Project) -> Result<()> {
     top.get("outbox", |node| outbox(node, project))?;
     top.set("shutdown_grace", &mut project.shutdown_grace, Node::duration)?;
     top.get("alerts", |node| alerts::of_project(node, project))?;
+    top.set("retention", &mut project.retention, retention)?;
     top.set("sensitive", &mut project.sensitive, Node::names)?;
     top.set("pipelines", &mut project.pipelines, |all| all.named(|node| pipeline(node, &shared)))?;
     top.allow(&["include"]);

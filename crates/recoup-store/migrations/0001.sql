@@ -42,7 +42,11 @@ create table recoup_run (
     timed_out bigint not null default 0,
     deadline_at bigint,
     retries bigint not null default 0,
-    waiting_for text
+    waiting_for text,
+    -- What pruning has begun to remove, the end up to which all logs are gone, and whether all details are.
+    pruned text,
+    logs_pruned_until bigint not null default 0,
+    is_swept bigint not null default 0
 );
 -- For lists. The expression keeps the scheduler's statements, which want another order, off these two.
 create index recoup_run_recent on recoup_run ((state || ''), started_at, id);
@@ -54,6 +58,8 @@ create index recoup_run_waiting on recoup_run (pipeline, logical_time, id)
 create index recoup_run_active on recoup_run (pipeline) where state in ('running', 'settling');
 create index recoup_run_cancelling on recoup_run (id) where cancel_requested = 1 and state in ('queued', 'failed');
 create index recoup_run_deadline on recoup_run (deadline_at) where deadline_at is not null;
+create index recoup_run_with_logs on recoup_run (ended_at, id) where ended_at > logs_pruned_until;
+create index recoup_run_with_details on recoup_run (ended_at, id) where state = 'success' and is_swept = 0;
 
 -- Why a run keeps an incident open. The incident closes with its last alarm.
 create table recoup_run_alarm (
@@ -229,6 +235,13 @@ create table recoup_item_attempt (
 );
 create index recoup_item_attempt_item on recoup_item_attempt (item_id);
 
+-- Old items that pruning had to leave whole, and will look at again.
+create table recoup_spared_item (
+    id {bigint} primary key,
+    spared_at bigint not null
+);
+create index recoup_spared_item_at on recoup_spared_item (spared_at);
+
 -- Other programs insert here to have an item sent.
 create table recoup_submit (
     id {id},
@@ -283,6 +296,7 @@ create table recoup_inbox (
     received_at {instant} not null default ({current_instant}),
     primary key (consumer, event_id)
 ){compact};
+create index recoup_inbox_received on recoup_inbox (received_at);
 
 create table recoup_incident (
     id {id},
@@ -325,6 +339,13 @@ create table recoup_sample (
     events bigint not null,
     open_events bigint not null,
     last_event bigint not null
+);
+
+-- How far pruning has come in each table.
+create table recoup_pruned (
+    name text not null primary key,
+    last_id bigint not null,
+    ended_before bigint not null
 );
 
 create table recoup_audit (

@@ -15,8 +15,8 @@ use jiff::Timestamp;
 use recoup_core::{Result, Value, delivery::State, graph::RunState};
 
 use crate::{
-    Database, EventFailure, EventFilter, EventStatus, Hold, ItemFilter, NewItem, Place, Queue, RunFilter, SkipFilter,
-    Statement, TaskId, Topics, Tx, Wanted, Window, driver::Connection, transact,
+    Database, EventFailure, EventFilter, EventStatus, History, Hold, ItemFilter, Kept, NewItem, Place, Queue,
+    RunFilter, SkipFilter, Statement, TaskId, Topics, Tx, Wanted, Window, driver::Connection, transact,
 };
 
 const ROWS: i64 = 200_000;
@@ -59,6 +59,10 @@ const FILL: &str = "
     insert into recoup_checkpoint select 'r' || n, 'pay', 0, 0, null from n where n <= 20000;
     insert into recoup_sample select n, 0, 0, 0, 0, 0, 0 from n where n between 90000 and 110000;
     insert into recoup_feed_link select 'shop', 'r' || n, '', n, 0, case when n > 199900 then 0 else 1 end, null from n;
+    insert into recoup_task_log select 'r7', 'pay', 1, n, n + 1, '' from n where n <= 20000;
+    insert into recoup_item_attempt select n, n, 'send', 'delivered', '' from n where n <= 100000;
+    insert into recoup_spared_item select n, n from n where n between 50000 and 70000;
+    insert into recoup_inbox (consumer, event_id) select 'billing', 'e' || n from n where n <= 20000;
     insert into ledger select n, n from n";
 
 type Operation = for<'a> fn(&'a mut Tx) -> LocalBoxFuture<'a, Result<()>>;
@@ -158,7 +162,15 @@ const READS: &[(&str, Operation)] = operations![tx:
     tx.event_page(Queue::Outbox, &in_state(EventStatus::Init)),
     tx.event_page(Queue::Outbox, &EventFilter { before: Some(180_000), ..in_state(EventStatus::Critical) }),
 ];
-const WRITES: &[(&str, Operation)] = operations![tx: release(tx), tx.revive_items(OLD, NOW), tx.save_sample(&Default::default(), 90_010), settle_items(tx), settle_events(tx), find_rows(tx), tx.remove_links("shop", &["r7", "r150000"])];
+const WRITES: &[(&str, Operation)] = operations![tx:
+    prune_items(tx), prune_run(tx), tx.prune_inbox(NOW),
+    tx.prune_history(History::Events(Queue::Outbox), 0, NOW),
+    tx.prune_history(History::Events(Queue::Outbox), 79_990, NOW),
+    prune_unlinked(tx),
+    tx.prune_history(History::Acknowledgements(Queue::Outbox), 40_000, NOW),
+    tx.prune_history(History::Incidents, 10_000, NOW),
+    tx.prune_history(History::Audit, 10_000, NOW),
+    release(tx), tx.revive_items(OLD, NOW), tx.save_sample(&Default::default(), 90_010), settle_items(tx), settle_events(tx), find_rows(tx), tx.remove_links("shop", &["r7", "r150000"])];
 
 fn page(run: Option<&str>, after: i64) -> ItemFilter {
     ItemFilter { run: run.map(Into::into), after: Some(after), limit: Some(10), ..ItemFilter::default() }
@@ -232,6 +244,29 @@ async fn settle_events(tx: &mut Tx) -> Result<()> {
     tx.hold_events(Queue::Outbox, &[Hold { row, behind: 190_000, is_out: false }]).await?;
     let failure = EventFailure { row, critical: true, failures: 1, due: None, error: "" };
     tx.mark_failed(Queue::Outbox, &[failure]).await.map(drop)
+}
+
+async fn prune_items(tx: &mut Tx) -> Result<()> {
+    let items = [tx.take_old_items(NOW).await?, tx.spared_items(NOW, NOW).await?].concat();
+    tx.prune_items(&items.iter().map(|item| (item.id, None)).collect::<Vec<_>>()).await?;
+    tx.spare_items(&[7, 60_000], NOW).await
+}
+
+async fn prune_run(tx: &mut Tx) -> Result<()> {
+    let ended = crate::Ended { run: "r7".into(), at: Timestamp::UNIX_EPOCH + Duration::from_micros(100_000) };
+    for kept in [Kept::Logs, Kept::Details] {
+        tx.runs_keeping(kept, Some(&ended), NOW).await?;
+    }
+    tx.give_up_logs(&ended).await?;
+    tx.give_up_details(&ended, "run:r7").await?;
+    tx.sweep_logs(&ended).await?;
+    tx.sweep_skips(OLD.run).await?;
+    tx.sweep_tasks("r7", &["pay".into()]).await
+}
+
+async fn prune_unlinked(tx: &mut Tx) -> Result<()> {
+    tx.remove_links("shop", &["r7", "r8"]).await?;
+    tx.prune_history(History::Events(Queue::Outbox), 0, NOW + Duration::from_secs(1 << 30)).await.map(drop)
 }
 
 async fn find_rows(tx: &mut Tx) -> Result<()> {

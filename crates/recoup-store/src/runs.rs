@@ -12,7 +12,7 @@ use crate::{
 };
 
 const RUN: &str = "id, pipeline, state, logical_time, date, interval_start, interval_end, params, cancel_requested,
-    error, started_at, ended_at, began_at, timeout_at, timed_out, deadline_at, retries, waiting_for";
+    error, started_at, ended_at, began_at, timeout_at, timed_out, deadline_at, retries, waiting_for, pruned";
 const ACTIVE: &str = "state in ('running', 'settling')";
 const TWO_DAYS: i64 = 2 * 86_400 * 1_000_000;
 
@@ -74,7 +74,8 @@ impl Tx {
                 run.timed_out,
                 run.deadline_at,
                 run.retries,
-                Arg::note(run.waiting_for.as_deref())
+                Arg::note(run.waiting_for.as_deref()),
+                run.pruned.map(|pruned| pruned.as_str())
             ]
         });
         let sql = format!("insert into recoup_run ({RUN}) select * from v where true on conflict do nothing");
@@ -292,5 +293,6 @@ fn read_run(row: &Record) -> Result<Run> {
         deadline_at: row.maybe_time(15)?,
         retries: row.int(16)?,
         waiting_for: row.maybe_text(17)?,
+        pruned: row.maybe_parse(18)?,
     })
 }

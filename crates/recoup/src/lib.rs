@@ -36,6 +36,7 @@ mod naming;
 pub mod operate;
 pub mod outbox;
 mod query;
+mod retention;
 mod run;
 mod scheduler;
 mod sensitive;
@@ -49,8 +50,8 @@ pub use context::TaskContext;
 pub use define::Feed;
 pub use define::{Account, Console, Credential, Rights};
 pub use define::{
-    Action, Alerts, Command, Defaults, Destination, Emit, FollowUp, Hook, Notice, Paging, Pipeline, Project, Secret,
-    Sql, Target, Task,
+    Action, Alerts, Command, Defaults, Destination, Emit, FollowUp, Hook, Notice, Paging, Pipeline, Project, Retention,
+    Secret, Sql, Target, Task,
 };
 pub use engine::Engine;
 pub use explain::{DestinationPolicy, Explanation, Retry, TaskPolicy};
@@ -61,6 +62,7 @@ pub use recoup_core::{
     Decimal, Error, ErrorKind, MASKED, Map, Result, Row, Text, Value, as_money,
     breaker::BreakerRules,
     counted,
+    course::Pruned,
     deadline::Deadline,
     delivery::{Cause, LookupRules, State as ItemState},
     duration,
@@ -78,6 +80,7 @@ pub use recoup_store::{
 };
 pub use recoup_store::{DestinationOrders, EventFilter, EventPage, EventRecord, EventStatus};
 pub use recoup_template::{Expression, Scope, Template};
+pub use retention::PruneReport;
 pub use run::{Ending, LogEntry, LogTail, RunReport, RunRequest, Started, TaskProgress, TaskReport};
 pub use scheduler::{Backfill, ScheduleSummary, Server};
 pub use sqlx;

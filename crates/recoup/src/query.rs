@@ -6,7 +6,7 @@ use recoup_store::{Item, Scales};
 use serde::{Serialize, Serializer};
 
 use crate::{
-    Attempt, AuditEntry, Backlog, Cause, Decimal, Engine, Error, ItemFilter, ItemState, Map, Result, RunFilter,
+    Attempt, AuditEntry, Backlog, Cause, Decimal, Engine, Error, ItemFilter, ItemState, Map, Pruned, Result, RunFilter,
     RunState, Skip, SkipFilter, Value, dispatch::read_row, engine::read, run::plain,
 };
 
@@ -37,6 +37,8 @@ pub struct RunSummary {
     pub logical_time: Timestamp,
     /// The other run or the turn that it waits for.
     pub waiting_for: Option<String>,
+    /// What retention has removed of it.
+    pub pruned: Option<Pruned>,
     /// For [`Engine::cancel`]. It changes when the state does.
     pub version: i64,
 }
@@ -75,6 +77,8 @@ pub struct ItemSummary {
     /// What is sent.
     #[serde(serialize_with = "plain_value")]
     pub body: Value,
+    /// Whether retention has removed its body, row and history.
+    pub pruned: bool,
     /// When it was released.
     pub created_at: Timestamp,
 }
@@ -129,6 +133,7 @@ impl From<recoup_store::Run> for RunSummary {
             error: run.error,
             logical_time: run.logical_time,
             waiting_for: run.waiting_for,
+            pruned: run.pruned,
         }
     }
 }
@@ -194,9 +199,11 @@ impl Engine {
     /// The skipped rows that match.
     ///
     /// # Errors
-    /// If there is no such run, or the store fails.
+    /// If there is no such run, its skipped rows are pruned, or the store fails.
     pub async fn skips(&self, filter: &SkipFilter) -> Result<Vec<Skip>> {
-        self.0.find_run(&filter.run).await?;
+        if self.pruned_of(&filter.run).await? == Some(Pruned::Details) {
+            return Err(Error::not_found(Pruned::Details.in_words()));
+        }
         Ok(read!(self.0, |tx| tx.skips(filter).await)?.into_iter().map(|skip| self.0.unlisted().skip(skip)).collect())
     }
 
@@ -234,7 +241,8 @@ fn summarise(item: Item, scales: &Scales) -> Result<ItemSummary> {
     Ok(ItemSummary {
         scale: scales.of([&item.destination]),
         id: item.id,
-        body: Value::from_json(&item.body)?,
+        body: item.read_body()?,
+        pruned: item.is_pruned(),
         destination: item.destination,
         key: item.key,
         idempotency_key: item.idempotency_key,

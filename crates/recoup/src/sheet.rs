@@ -81,7 +81,7 @@ impl Line for ItemSummary {
             self.created_at.to_string(),
             self.idempotency_key.clone(),
             or_empty(self.last_error.as_ref()),
-            self.body.to_json(),
+            if self.pruned { "pruned".to_owned() } else { self.body.to_json() },
         ]
     }
 }

@@ -223,6 +223,9 @@ Examples:
     /// List operators' commands and reasons, newest first
     #[command(after_help = "Example:\n  recoup audit --limit 1000 --json")]
     Audit(Newest),
+    /// Remove what `retention` no longer keeps, as `serve` and `relay` do by themselves
+    #[command(after_help = "Example:\n  recoup prune -c production.yaml")]
+    Prune,
 }
 
 #[derive(Args)]

@@ -33,6 +33,10 @@ async fn list(session: &mut Session, args: List) -> Result {
         (left, filter.after) = (if goes_on { left - PAGE } else { 0 }, page.last().map(|event| event.id));
     }
     listing.end();
+    if let Some(engine) = &engine {
+        session.out.flush();
+        tell_of_pruning(engine, &filter).await?;
+    }
     if any_critical {
         session.suggest("Once the cause is mended:", "events retry --why REASON");
     }
@@ -101,6 +105,9 @@ async fn decide(session: &mut Session, selection: Selection, command: EventComma
         EventCommand::Discard => ("left unsent", "failing and critical events, and others with `--state init`"),
         EventCommand::Replay { .. } => ("sent again", "sent events, and others with `--state discarded`"),
     };
+    if matches!(command, EventCommand::Replay { .. }) {
+        tell_of_pruning(&engine, &filter).await?;
+    }
     let count = engine.operate_events(&filter, command, order.as_ref()).await?;
     let mut text = format!("{} {} be {done}.", counted(count, "event"), if order.is_some() { "will" } else { "would" });
     let missed = count < filter.ids.len() as u64;
@@ -112,6 +119,20 @@ async fn decide(session: &mut Session, selection: Selection, command: EventComma
         suggest_relay(session);
     }
     Ok(if missed { Exit::Failed } else { Exit::Success })
+}
+
+/// Says so if the filter reaches back to where events are missing.
+async fn tell_of_pruning(engine: &recoup::Engine, filter: &EventFilter) -> Result<()> {
+    let only_open = !filter.statuses.is_empty() && filter.statuses.iter().all(|it| EventStatus::OPEN.contains(it));
+    if let Some(before) =
+        engine.events_pruned_before().await?.filter(|before| !only_open && filter.since < Some(*before))
+    {
+        crate::output::say(&format!(
+            "Events that were sent or discarded before {} have been pruned.",
+            words::time(before)
+        ));
+    }
+    Ok(())
 }
 
 impl From<Filter> for EventFilter {

@@ -1,11 +1,11 @@
 //! The listings of runs, skips and the audit trail.
 
-use recoup::{AuditEntry, RunFilter, RunSummary, Skip, SkipFilter, batch::SkipClass, sheet};
+use recoup::{AuditEntry, Pruned, RunFilter, RunSummary, Skip, SkipFilter, batch::SkipClass, sheet};
 
 use crate::{
     args,
     exit::{Exit, Failure, Result},
-    output::{Cell, Listed, Listing, PAGE, Tone, words},
+    output::{Cell, Listed, Listing, PAGE, Tone, say, words},
     session::Session,
 };
 
@@ -28,6 +28,13 @@ pub(super) async fn skips(session: &mut Session, args: args::Skips) -> Result {
     }
     let engine = session.read().await?;
     let run = engine.run_named(&args.run).await?;
+    if engine.pruned_of(&run).await? == Some(Pruned::Details) {
+        say(Pruned::Details.in_words());
+        if session.out.is_json() {
+            Listing::<Skip>::new(&mut session.out).end();
+        }
+        return Ok(Exit::Success);
+    }
     engine.check_task_filter(&run, args.task.as_deref()).await?;
     let mut filter = SkipFilter { run, task: args.task, classes: args.class, after: None, limit: Some(PAGE) };
     let mut next_page = async || {

@@ -10,6 +10,7 @@ mod lists;
 mod logs;
 mod orders;
 mod project;
+mod prune;
 mod run;
 mod schedules;
 mod serve;
@@ -66,6 +67,7 @@ pub(crate) async fn dispatch(command: Command, session: &mut Session) -> Result 
         Command::Cdc(command) => cdc::dispatch(session, command).await,
         Command::Incidents(args) => incidents::dispatch(session, args).await,
         Command::Alerts { most, command } => incidents::alerts(session, command, most.limit as usize).await,
+        Command::Prune => prune::prune(session).await,
         Command::Audit(newest) => lists::audit(session, newest.limit as usize).await,
     }
 }

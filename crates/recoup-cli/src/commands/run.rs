@@ -51,6 +51,7 @@ pub(super) async fn show(session: &mut Session, run: &str) -> Result {
     if let Some(cause) = &session.store_only {
         // Without the destinations, the library's notes would call each of them missing.
         report.notes = vec![format!("Undelivered events, pauses and notes are left out, because {cause}.")];
+        report.notes.extend(report.summary.pruned.map(|pruned| pruned.in_words().to_owned()));
     }
     summary::print(session, engine.project(), &report);
     Ok(Exit::Success)
@@ -63,7 +64,7 @@ pub(super) async fn relay(session: &mut Session, drain: bool, wait: Option<Durat
         engine.drain(stop).await?
     } else {
         say(&format!("Relaying from {}. Ctrl-C stops.", engine.store_name()));
-        engine.start_dispatcher();
+        engine.start_pruning();
         stop.await;
         engine.stop_dispatcher().await;
         engine.drain(async {}).await?

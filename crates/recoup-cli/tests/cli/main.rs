@@ -21,6 +21,7 @@ mod outbox;
 mod paging;
 mod pipelines;
 mod receivers;
+mod retention;
 mod runs;
 mod serve;
 mod starters;

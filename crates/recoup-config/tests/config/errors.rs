@@ -33,7 +33,8 @@ fn at_the_top_level() {
         &[
             ("# nothing #!", "the file has no settings"),
             ("- a #!", "expected a map"),
-            ("lease: 1s\nretention: 30d #!", "unknown key `retention`"),
+            ("lease: 1s\narchive: 30d #!", "unknown key `archive`"),
+            ("retention: { logs: never } #!", "or `forever`"),
             ("lease: 1s\nlease: 2s #!", "duplicate key `lease`; the first is on line 1"),
             ("lease: 15 #!", "lease: `15` is not a duration"),
             ("lease: 1ms #!", "lease: must be 200ms or more"),

@@ -42,7 +42,7 @@ pub use ending::{Halt, News, Verdict};
 use jiff::Timestamp;
 pub use past::Past;
 pub use program::{Job, Kind, Occasion, Program};
-pub use record::{Run, Task};
+pub use record::{Pruned, Run, Task};
 
 use crate::graph::{RunState, TaskState, Walk};
 

@@ -1,6 +1,6 @@
 //! `depends_on_past`: what the run before means for a task.
 
-use super::{Course, Program, Run, Task};
+use super::{Course, Program, Pruned, Run, Task};
 use crate::graph::{RunState, TaskState};
 
 /// Where a task stands in the run before. Each but the first says in words what is waited for.
@@ -19,7 +19,10 @@ pub enum Past {
 impl Past {
     /// Judges `task` by the run before, and by its record there.
     pub fn of(program: &Program, task: usize, before: Option<(&Run, Option<&Task>)>) -> Self {
-        let Some((run, stored)) = before else { return Self::Clear };
+        // A pruned run has succeeded, and nothing in it can be cleared.
+        let Some((run, stored)) = before.filter(|(run, _)| run.pruned != Some(Pruned::Details)) else {
+            return Self::Clear;
+        };
         let may_be_undone = program.undo_of(task).is_some() && !run.state.is_final();
         let state = match stored {
             None if run.state.is_final() => return Self::Clear,

@@ -5,6 +5,7 @@ use jiff::{Timestamp, civil::Date};
 use crate::{
     Map,
     graph::{RunState, TaskState},
+    named_enum,
 };
 
 /// One run of a pipeline.
@@ -44,6 +45,33 @@ pub struct Run {
     pub retries: u32,
     /// The other run or the turn that it waits for, in words.
     pub waiting_for: Option<String>,
+    /// What retention has removed of it.
+    pub pruned: Option<Pruned>,
+}
+
+named_enum! {
+    /// What retention has removed of a run.
+    pub enum Pruned as "pruned part" {
+        /// Its logs, up to some end of it.
+        Logs = "logs",
+        /// Its logs, skipped rows and most tasks. It has succeeded, and can never go again.
+        Details = "details",
+    }
+}
+
+#[cfg(feature = "openapi")]
+crate::enum_schema!(Pruned as "Pruned");
+
+impl Pruned {
+    /// What a person is told.
+    pub fn in_words(self) -> &'static str {
+        match self {
+            Self::Logs => "Old logs of this run have been pruned.",
+            Self::Details => {
+                "This run's logs, skipped rows and plain tasks have been pruned. Its counts and sums are whole."
+            }
+        }
+    }
 }
 
 impl Run {
@@ -67,6 +95,7 @@ impl Run {
             deadline_at: None,
             retries: 0,
             waiting_for: None,
+            pruned: None,
         }
     }
 

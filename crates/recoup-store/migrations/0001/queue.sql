@@ -13,6 +13,7 @@ create table {queue}_event (
     failed_attempts bigint not null default 0,
     last_error text,
     discarded bigint not null default 0,
+    discarded_at {instant},
     -- Of an event from another service's outbox: whose it is, the id that receivers see, and why it cannot be sent.
     feed text,
     feed_event_id text,

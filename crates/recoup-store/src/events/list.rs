@@ -194,7 +194,7 @@ impl Tx {
         (format!("from {from} where {} order by {first}.id {way}", bound.sql()), bound)
     }
 
-    fn instant(&self, micros: &str) -> String {
+    pub(crate) fn instant(&self, micros: &str) -> String {
         match self.connection {
             Connection::Sqlite(_) => format!("strftime('%Y-%m-%dT%H:%M:%fZ', {micros} / 1e6, 'unixepoch')"),
             Connection::Postgres(_) => format!("timestamptz 'epoch' + {micros} * interval '1 microsecond'"),

@@ -34,7 +34,7 @@ impl Tx {
             rows.push(row.int(0)?);
             keys.extend(key);
         }
-        let mark = format!("update {table}_event set discarded = 1 where id in (select event from v)");
+        let mark = self.fill_in(&format!("update {table}_event set discarded = 1, discarded_at = {{current_instant}} where id in (select event from v)"));
         self.with_rows(&Rows::new("event", rows.iter().map(|row| args![*row])), &mark).await?;
         keys.sort_unstable();
         keys.dedup();

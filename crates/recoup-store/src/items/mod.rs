@@ -12,13 +12,16 @@ use jiff::Timestamp;
 pub use line::{Place, Wanted};
 pub use list::{ItemFilter, ItemSums, OpenItems, Sum};
 pub use open::Attempt;
-use recoup_core::{Decimal, Result, delivery::Delivery};
+use recoup_core::{Decimal, Result, Value, delivery::Delivery};
 pub use release::{KeyRule, KnownKey, Release};
 use serde::{Deserialize, Serialize};
 
 use crate::{Tx, driver::Record};
 
 const STATE: &str = "coalesce(o.state, i.closed_as, 'delivered')";
+
+/// No JSON starts with this. A pruned body does, and goes on with the digest of the amended body, if there was one.
+pub(crate) const PRUNED: &str = "#";
 
 /// An item that is not in the store yet.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -50,7 +53,7 @@ pub struct Item {
     pub key: String,
     /// What the provider knows it by.
     pub idempotency_key: String,
-    /// JSON.
+    /// JSON, unless it [is pruned](Item::is_pruned).
     pub body: String,
     /// The row that it came from, in the stored form of values.
     pub row: String,
@@ -72,6 +75,27 @@ pub struct Item {
     pub last_error: Option<String>,
     /// The reply that settled it, kept while its hook is outstanding.
     pub response: Option<String>,
+}
+
+impl Item {
+    /// Whether its body, row and history are gone. Only a closed item's can be.
+    pub fn is_pruned(&self) -> bool {
+        self.body.starts_with(PRUNED)
+    }
+
+    /// Its body, or null if that is pruned.
+    pub fn read_body(&self) -> Result<Value> {
+        if self.is_pruned() { Ok(Value::Null) } else { Value::from_json(&self.body) }
+    }
+}
+
+impl NewItem {
+    /// Whether it has the body that a stored item was made with or amended to. An imported key stands for any.
+    pub fn repeats(&self, digest: Option<&str>, body: &str) -> bool {
+        digest.is_none_or(|digest| digest == self.digest)
+            || body == self.body
+            || body.strip_prefix(PRUNED) == Some(&self.digest)
+    }
 }
 
 impl Tx {

@@ -11,8 +11,9 @@ use crate::{
     driver::{Record, Rows, args},
 };
 
-/// Whether the item `i` stands for another body than `s`. An imported key has no digest and stands for any.
-const DIFFERS: &str = "i.digest <> s.digest and i.body <> s.body and coalesce(i.closed_as, '') <> 'withdrawn'";
+/// Whether the item `i` stands for another body than `s`: the opposite of [`NewItem::repeats`], unless it is withdrawn.
+const DIFFERS: &str =
+    "i.digest <> s.digest and i.body not in (s.body, '#' || s.digest) and coalesce(i.closed_as, '') <> 'withdrawn'";
 
 /// What is known of a key already.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -33,6 +33,7 @@ struct Events {
     states: Select,
     events: Vec<EventRecord>,
     offers_commands: bool,
+    pruned_before: Option<jiff::Timestamp>,
     pager: Pager,
 }
 
@@ -58,6 +59,7 @@ pub(super) async fn list(State(app): State<App>, frame: Frame) -> Result {
     let found = app.engine().find_events(&filter, frame.query.paging()).await?;
     let states = [("open".to_owned(), "Not delivered")].into_iter().chain(labelled(EventStatus::ALL));
     page(&Events {
+        pruned_before: app.engine().events_pruned_before().await?,
         views: frame.tabs("state", &[("", "All"), ("open", "Not delivered"), ("critical", "Critical")]),
         states: Select::new(&frame, "state", "Any state", states),
         offers_commands: frame.operator.may_operate && found.entries.iter().any(is_stuck),

@@ -2,7 +2,11 @@
 
 use askama::Template;
 use axum::extract::{Query, State};
-use recoup::{RunFilter, Skip, SkipFilter, batch::SkipClass, browse::SkippedRows};
+use recoup::{
+    Pruned, RunFilter, Skip, SkipFilter,
+    batch::SkipClass,
+    browse::{Page, SkippedRows},
+};
 
 use super::{
     Frame, Result,
@@ -29,6 +33,7 @@ struct Skips {
     frame: Frame,
     classes: Select,
     skips: Vec<Skip>,
+    is_pruned: bool,
     pager: Pager,
 }
 
@@ -44,10 +49,20 @@ pub(super) async fn list(State(app): State<App>, frame: Frame) -> Result {
         });
     }
     let filter = SkipFilter { after: query.parse("from")?.zip(query.parse("row")?), ..filter(query)? };
-    let found = engine.skip_page(&filter, query.text("search"), query.paging()).await?;
+    let is_pruned = engine.pruned_of(&filter.run).await? == Some(Pruned::Details);
+    let found = match is_pruned {
+        true => Page { entries: Vec::new(), next: None },
+        false => engine.skip_page(&filter, query.text("search"), query.paging()).await?,
+    };
     let next = found.next.map(|(task, row)| query.filter().with("from", task).with("row", row));
     let classes = Select::new(&frame, "class", "Any class", labelled(SkipClass::ALL));
-    page(&Skips { pager: Pager::with(&frame, next, found.entries.len()), classes, skips: found.entries, frame })
+    page(&Skips {
+        pager: Pager::with(&frame, next, found.entries.len()),
+        classes,
+        skips: found.entries,
+        is_pruned,
+        frame,
+    })
 }
 
 pub(super) async fn export(State(app): State<App>, Query(query): Query<Params>) -> Result {

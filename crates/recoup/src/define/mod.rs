@@ -11,6 +11,7 @@ mod names;
 mod pipeline;
 mod plan;
 mod project;
+mod retention;
 mod secret;
 mod sql;
 
@@ -27,6 +28,7 @@ pub(crate) use names::matches;
 pub use pipeline::{Defaults, Pipeline, Task};
 pub(crate) use plan::{Plan, PlannedTask};
 pub use project::{Alerts, Paging, Project};
+pub use retention::Retention;
 pub use secret::Secret;
 pub use sql::Sql;
 pub(crate) use sql::{Values, commits};

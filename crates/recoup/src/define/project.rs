@@ -5,7 +5,7 @@ use std::{path::PathBuf, time::Duration};
 use indexmap::IndexMap;
 use recoup_core::retry::DEFAULT_MAX_DELAY;
 
-use super::{Checked, Console, Defaults, Destination, Feed, Pipeline, Secret};
+use super::{Checked, Console, Defaults, Destination, Feed, Pipeline, Retention, Secret};
 use crate::{Clock, Error, Result};
 
 /// A store, and the destinations and pipelines that use it.
@@ -43,6 +43,8 @@ pub struct Project {
     pub console_url: Option<String>,
     /// The pipelines, by name.
     pub pipelines: IndexMap<String, Pipeline>,
+    /// How long finished work is kept.
+    pub retention: Retention,
     /// The names of the fields that errors, alerts and listings mask, beside the columns that are marked.
     pub sensitive: Vec<String>,
     /// Whether listings give those fields in full. Errors and alerts still mask them.
@@ -111,6 +113,7 @@ impl Project {
             paging: Paging::default(),
             console_url: None,
             pipelines: IndexMap::new(),
+            retention: Retention::default(),
             sensitive: Vec::new(),
             show_sensitive: false,
             clock: None,
@@ -163,6 +166,13 @@ impl Project {
     #[must_use]
     pub fn sensitive<'a>(mut self, names: impl IntoIterator<Item = &'a str>) -> Self {
         self.sensitive.extend(names.into_iter().map(str::to_owned));
+        self
+    }
+
+    /// Sets how long finished work is kept.
+    #[must_use]
+    pub fn retention(mut self, retention: Retention) -> Self {
+        self.retention = retention;
         self
     }
 

@@ -26,7 +26,7 @@ pub(crate) use outcomes::{Also, Change};
 use recoup_store::{Backlog, Queue, Topics};
 use serde::Serialize;
 pub(crate) use terms::{
-    PAST, Terms, TermsCache, idempotency_key, new_item, past_with_present, read_row, read_row_and_past,
+    PAST, Terms, TermsCache, digest_of, idempotency_key, new_item, past_with_present, read_row, read_row_and_past,
 };
 use tokio::task::JoinSet;
 pub(crate) use work::request;

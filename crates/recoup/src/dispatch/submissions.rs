@@ -27,7 +27,7 @@ impl Shared {
                         items.push((item, submission.outcome_topic.clone()));
                         continue;
                     }
-                    Ok((Some((Some(digest), body)), item)) if *digest != item.digest && *body != item.body => {
+                    Ok((Some((digest, body)), item)) if !item.repeats(digest.as_deref(), body) => {
                         ("conflict", Some("an item has this key already, with another body".to_owned()))
                     }
                     Ok(_) => ("duplicate", None),

@@ -62,7 +62,7 @@ pub(crate) fn idempotency_key(destination: &str, key: &str) -> String {
 
 pub(crate) fn new_item(destination: &str, key: String, body: &Value, row: &Map, amount: Option<Decimal>) -> NewItem {
     let body = body.to_json();
-    let digest = blake3::hash(body.as_bytes()).to_hex()[..32].to_owned();
+    let digest = digest_of(&body);
     NewItem {
         number: 0,
         idempotency_key: idempotency_key(destination, &key),
@@ -72,6 +72,10 @@ pub(crate) fn new_item(destination: &str, key: String, body: &Value, row: &Map, 
         row: to_json(row),
         amount,
     }
+}
+
+pub(crate) fn digest_of(body: &str) -> String {
+    blake3::hash(body.as_bytes()).to_hex()[..32].to_owned()
 }
 
 /// The row that an item came from.

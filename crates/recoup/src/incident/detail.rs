@@ -67,14 +67,14 @@ impl Engine {
     /// If there is no such incident, or the store fails.
     pub async fn incident(&self, id: i64) -> Result<IncidentDetail> {
         read!(self.0, |tx| {
-            let incident = tx.incident(id, false).await?.ok_or_else(|| no_such_incident(id))?;
+            let Some(incident) = tx.incident(id, false).await? else { return Err(no_such_incident(tx, id).await) };
             self.0.describe(tx, incident).await
         })
     }
 }
 
-pub(super) fn no_such_incident(id: i64) -> Error {
-    Error::not_found(format!("there is no incident {id}"))
+pub(super) async fn no_such_incident(tx: &mut Tx, id: i64) -> Error {
+    crate::retention::missing(tx, recoup_store::History::Incidents, "incident", id).await
 }
 
 impl Shared {

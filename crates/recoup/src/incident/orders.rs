@@ -160,7 +160,7 @@ impl Engine {
 }
 
 async fn as_seen(tx: &mut Tx, id: i64, version: Option<i64>) -> Result<Incident> {
-    let incident = tx.incident(id, true).await?.ok_or_else(|| no_such_incident(id))?;
+    let Some(incident) = tx.incident(id, true).await? else { return Err(no_such_incident(tx, id).await) };
     incident.ensure_as_seen(version).map(|()| incident)
 }
 

@@ -1,6 +1,6 @@
 //! Listing events, and retrying, discarding and replaying them.
 
-use recoup_store::{Event, EventFilter, EventPage, EventRecord, EventStatus, Queue, Tx, transact};
+use recoup_store::{Event, EventFilter, EventPage, EventRecord, EventStatus, History, Queue, Tx, transact};
 
 use super::Order;
 use crate::{
@@ -70,7 +70,12 @@ impl Engine {
         let content = read!(self.0, |tx| tx.load_events(Queue::Outbox, &[id]).await)?
             .pop()
             .map(|(event, _)| self.0.unlisted().event(event));
-        record.zip(content).ok_or_else(|| Error::not_found(format!("there is no event {id}")))
+        match record.zip(content) {
+            Some(event) => Ok(event),
+            None => read!(self.0, |tx| Err(
+                crate::retention::missing(tx, History::Events(Queue::Outbox), "event", id).await
+            )),
+        }
     }
 
     /// Applies a command to the events that match, and gives their number. Without an order it only counts.

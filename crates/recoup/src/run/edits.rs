@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{is_driven, save_board};
 use crate::{
-    AuditEntry, Error, ErrorKind, Result, RunState, TaskState,
+    AuditEntry, Error, ErrorKind, Pruned, Result, RunState, TaskState,
     define::Plan,
     engine::{Shared, read},
 };
@@ -74,6 +74,11 @@ impl Resume {
 
 impl Edit {
     async fn apply(&self, shared: &Shared, plan: &Plan, board: &mut Board) -> Result<Vec<String>> {
+        // What its tasks have done is forgotten, so they would do it again.
+        if board.run.pruned == Some(Pruned::Details) {
+            let id = &board.run.id;
+            return Err(Error::conflict(format!("run {id} has succeeded and been pruned, so it cannot be changed")));
+        }
         match self {
             Self::Clear(target) => {
                 let cleared = board.clear(target.find(plan, board)?)?;

@@ -6,7 +6,7 @@ use recoup_store::{LogPiece, TaskId};
 use serde::Serialize;
 
 use super::outside::is_driven;
-use crate::{Engine, Error, Result, RunState, TaskState, Text, Value, engine::read, unknown_name};
+use crate::{Engine, Error, Pruned, Result, RunState, TaskState, Text, Value, engine::read, unknown_name};
 
 /// So much of the end of each attempt's log is kept.
 pub(super) const LONGEST_LOG: u64 = 1 << 20;
@@ -46,6 +46,8 @@ pub struct LogTail {
     /// The params and outputs, whose sensitive values a log must not show. They are read once after each look.
     fields: Option<Vec<(Text, Value)>>,
     is_live: bool,
+    /// Whether the reader has been told that logs are pruned.
+    knows_of_pruning: bool,
 }
 
 impl Log {
@@ -96,6 +98,7 @@ impl Engine {
             complete: HashMap::new(),
             fields: None,
             is_live: true,
+            knows_of_pruning: false,
         }
     }
 }
@@ -117,6 +120,10 @@ impl LogTail {
         let run = shared.find_run(id).await?;
         let (is_driven, mut tasks) = read!(shared, |tx| Ok((is_driven(tx, id).await?, tx.tasks(id).await?)))?;
         self.fields = None;
+        if run.pruned == Some(Pruned::Details) {
+            self.is_live = false;
+            return Ok(vec![self.task.clone().unwrap_or_else(|| "*".to_owned())]);
+        }
         if let Some(wanted) = self.task.as_ref().filter(|_| !tasks.is_empty()) {
             let unknown = Error::not_found(unknown_name("task", wanted, tasks.iter().map(|task| &task.name)));
             tasks.retain(|task| task.name == *wanted || task.name.split(':').next() == Some(wanted));
@@ -139,6 +146,17 @@ impl LogTail {
     pub async fn entries_of(&mut self, task: &str) -> Result<Vec<LogEntry>> {
         let read = self.read.entry(task.to_owned()).or_default();
         let mut entries: Vec<LogEntry> = Vec::new();
+        let pruned = match std::mem::replace(&mut self.knows_of_pruning, true) {
+            true => None,
+            false => read!(self.engine.0, |tx| tx.run(&self.run).await)?.and_then(|run| run.pruned),
+        };
+        if pruned.is_some() {
+            let log = format!("[{}]\n", Pruned::Logs.in_words());
+            entries.push(LogEntry { task: task.to_owned(), attempt: read.0.max(1), log });
+        }
+        if pruned == Some(Pruned::Details) {
+            return Ok(entries);
+        }
         for piece in read!(self.engine.0, |tx| tx.log_pieces(TaskId { run: &self.run, task }, *read).await)? {
             let LogPiece { attempt, bytes, text } = piece;
             let log = match bytes.start - if attempt == read.0 { read.1 } else { 0 } {

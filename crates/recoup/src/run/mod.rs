@@ -277,6 +277,6 @@ pub(crate) async fn unless_leaving<T>(
     }
 }
 
-fn lease_name(run: &str) -> String {
+pub(crate) fn lease_name(run: &str) -> String {
     format!("{RUN_LEASES}{run}")
 }

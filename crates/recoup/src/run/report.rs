@@ -259,7 +259,7 @@ impl Engine {
     }
 
     async fn notes(&self, run: &Run) -> Result<Vec<String>> {
-        let (shared, mut notes) = (&self.0, Vec::new());
+        let (shared, mut notes) = (&self.0, Vec::from_iter(run.pruned.map(|pruned| pruned.in_words().to_owned())));
         let scheduled = shared.project.pipelines.get(&run.pipeline).filter(|pipeline| pipeline.schedule.is_some());
         if let Some(pipeline) = scheduled.filter(|_| run.logical_time > shared.clock.now()) {
             notes.push(format!(

@@ -57,7 +57,7 @@ impl Engine {
         let fires = Fires::register(&self.0).await?;
         loops.spawn(Crew::new(Arc::clone(&self.0), shift.subscribe()).work());
         loops.spawn(keep_time(Arc::clone(&self.0), fires, shift.subscribe()));
-        self.start_dispatcher();
+        self.start_pruning();
         Ok(Server { engine: self.clone(), shift, loops })
     }
 }

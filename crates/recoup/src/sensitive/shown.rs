@@ -37,6 +37,10 @@ impl Sensitive {
         if self.is_empty() {
             return Ok(());
         }
+        if item.is_pruned() {
+            item.key = self.text_about(item, &item.key);
+            return Ok(());
+        }
         let mask = self.mask_of_item(item)?;
         let texts = history.iter_mut().flat_map(|it| [&mut it.action, &mut it.reply]).chain(&mut item.last_error);
         texts.chain([&mut item.key]).for_each(|text| *text = mask.text(text));
@@ -98,6 +102,10 @@ impl Sensitive {
 
     /// `text` without the sensitive values of an item.
     pub(crate) fn text_about(&self, item: &Item, text: &str) -> String {
+        // Without its row, nothing tells which part of its key is sensitive.
+        if item.is_pruned() && !self.is_empty() {
+            return MASKED.to_owned();
+        }
         self.mask_of_item(item).map_or_else(|_| MASKED.to_owned(), |mask| mask.text(text))
     }
 

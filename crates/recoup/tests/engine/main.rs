@@ -8,6 +8,7 @@ mod limits;
 mod operators;
 mod outbox;
 mod provider;
+mod retention;
 mod runs;
 mod seats;
 mod sensitive;

@@ -55,6 +55,7 @@ pub(super) async fn show(session: &mut Session, id: i64) -> Result {
         ("run", detail.run.clone()),
         ("task", detail.task.clone()),
         ("body", (!item.body.is_null()).then(|| item.body.to_json())),
+        ("body", item.pruned.then(|| "pruned, with its row and history".to_owned())),
         ("row", (!detail.row.is_empty()).then(|| Value::from(detail.row.clone()).to_json())),
         ("failures", if_open(item.failures.to_string())),
         ("version", if_open(item.version.to_string())),
@@ -115,7 +116,8 @@ impl Listed for ItemSummary {
 
     fn cells(&self) -> Vec<Cell> {
         let next = self.next_attempt.map(|due| format!("next at {}", words::time(due)));
-        let note = next.into_iter().chain(self.last_error.clone()).collect::<Vec<_>>().join("; ");
+        let pruned = self.pruned.then(|| "body pruned".to_owned());
+        let note = next.into_iter().chain(self.last_error.clone()).chain(pruned).collect::<Vec<_>>().join("; ");
         let (id, amount) = (Cell::from(self.id.to_string()).right(), Cell::number(self.money()));
         vec![
             id,

@@ -13,6 +13,7 @@ on_both!(
     a_payment_in_doubt_is_retried_only_on_a_typed_word,
     runs_and_events_are_steered,
     exports_are_whole_and_hold_no_formula,
+    what_is_pruned_says_so,
 );
 
 const MARKUP: &str = "<img src=x onerror=alert(1)>";
@@ -231,4 +232,19 @@ fn exports_are_whole_and_hold_no_formula(world: World) {
     assert!(web.sheet("/events.csv?topic=payout.*").iter().any(|row| row[3] == "'=2+2"));
     assert_eq!(web.sheet(&format!("/skips.csv?run={}", world.run_id()))[0][5], "'=1+1,=2+2,5.00");
     assert_eq!(web.sheet("/audit.csv")[0][4], "'@moved");
+}
+
+fn what_is_pruned_says_so(world: World) {
+    world.exits(0, RUN);
+    world.write("recoup.yaml", world.read("recoup.yaml") + "\nretention: 0s\n");
+    world.exits(0, "prune");
+    let (web, run) = (world.web(), world.run_id());
+    assert!(web.crawl(ALICE).len() > 10, "no link leads to an error");
+    for path in [&format!("/runs/{run}"), &format!("/skips?run={run}"), "/items/1", "/events"] {
+        assert!(web.page(path).contains("been pruned"), "{path}");
+    }
+    assert_eq!(web.get(&format!("/runs/{run}")).json(200)["pruned"], "details");
+    assert_eq!(web.get("/items/1").json(200)["pruned"], true);
+    web.get(&format!("/runs/{run}/skips")).refuses(404, "been pruned");
+    web.get("/events/1").refuses(404, "been pruned");
 }

@@ -75,7 +75,9 @@ pub(in crate::console) async fn show_task(
         name,
         task,
         took: stretch(task, frame.now).map(|(from, to)| look::span(from, to)),
-        offers_commands: frame.operator.may_operate && glance.run.state != RunState::Cancelled,
+        offers_commands: frame.operator.may_operate
+            && glance.run.state != RunState::Cancelled
+            && glance.run.pruned != Some(recoup::Pruned::Details),
         neighbours: [neighbours("Comes after", shape.before[at].clone()), neighbours("Comes before", after)],
         totals: Totals::of(&run, [(name, task)]),
         attempts: Tabs { label: "attempt", tabs: nearby.map(tab).collect() },
