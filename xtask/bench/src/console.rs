@@ -1,10 +1,6 @@
 //! What `serve` costs while idle, and how fast its pages and lists answer over a large store.
 
-use std::{
-    fs,
-    process::Child,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use recoup::{
     Destination, Engine, Pipeline, RunRequest, Task,
@@ -12,16 +8,11 @@ use recoup::{
     handler::{Handler, Outcome, Outgoing, Reply},
 };
 
-use crate::{
-    Result, ensure_equal,
-    report::Figures,
-    site::{Site, status_megabytes},
-};
+use crate::{Result, ensure_equal, report::Figures, serve::Serving, site::Site};
 
 /// Each settlement has a twentieth of the items. Two really run, and the rest are copies.
 const SETTLEMENTS: u64 = 20;
 const IDLE: Duration = Duration::from_secs(15);
-const CLOCK_TICKS_A_SECOND: f64 = 100.0;
 const TOKEN: &str = "a-token-for-the-benchmark-and-nothing-else";
 const PROJECT: &str = r#"
 store: ${DATABASE_URL}
@@ -95,14 +86,6 @@ impl Handler for Bank {
     }
 }
 
-struct Serving(Child);
-
-impl Drop for Serving {
-    fn drop(&mut self) {
-        let _ = self.0.kill().and_then(|()| self.0.wait());
-    }
-}
-
 pub(crate) fn measure(site: &Site, items: u64) -> Result<Figures> {
     let runtime = tokio::runtime::Runtime::new()?;
     let [paid, stuck] = runtime.block_on(settle_twice(site, items / SETTLEMENTS))?;
@@ -114,12 +97,8 @@ pub(crate) fn measure(site: &Site, items: u64) -> Result<Figures> {
     let server = Serving(site.command(&["serve"])?.env("TOKEN", TOKEN).spawn()?);
     let url = listening_at(site)?;
     std::thread::sleep(Duration::from_secs(2));
-    let (pid, before) = (server.0.id(), cpu_seconds(server.0.id())?);
-    std::thread::sleep(IDLE);
-    let mut figures = vec![
-        ("idle, % of a core", 100.0 * (cpu_seconds(pid)? - before) / IDLE.as_secs_f64()),
-        ("idle, MB", status_megabytes(pid, "VmRSS:").ok_or("the server has ended")?),
-    ];
+    let mut figures =
+        vec![("idle, % of a core", server.percent_of_a_core(IDLE)?), ("idle, MB", server.megabytes("Rss:")?)];
     let client = reqwest::Client::builder().no_proxy().build()?;
     for page in PAGES {
         let (address, mut times) = (url.clone() + &page.replace("PAID", &paid).replace("STUCK", &stuck), Vec::new());
@@ -198,11 +177,4 @@ fn listening_at(site: &Site) -> Result<String> {
         std::thread::sleep(Duration::from_millis(50));
     }
     Err(format!("recoup serve: {}", site.errors()?).into())
-}
-
-/// The time that the process has spent in user and kernel mode, as Linux tells it.
-fn cpu_seconds(pid: u32) -> Result<f64> {
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat"))?;
-    let ticks = stat.rsplit(')').next().unwrap_or_default().split_whitespace().skip(11).take(2).map(str::parse::<f64>);
-    Ok(ticks.sum::<std::result::Result<f64, _>>()? / CLOCK_TICKS_A_SECOND)
 }

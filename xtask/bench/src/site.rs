@@ -1,10 +1,8 @@
 //! A fresh folder and database for one measurement, and running the binary there.
 
 use std::{
-    cell::OnceCell,
     fs::{self, File},
     io::{BufWriter, Write},
-    path::PathBuf,
     process::{Command, Stdio},
     sync::atomic::{AtomicBool, Ordering},
     thread,
@@ -13,27 +11,21 @@ use std::{
 
 use clap::ValueEnum;
 use tempfile::TempDir;
-use testbed::Postgres;
 
-use crate::Result;
+pub(crate) use crate::servers::Servers;
+use crate::{Result, servers::Database};
 
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub(crate) enum Store {
     Sqlite,
     Postgres,
-}
-
-pub(crate) struct Servers {
-    given: Option<String>,
-    throwaway: OnceCell<Postgres>,
-    logical: OnceCell<Postgres>,
 }
 
 pub(crate) struct Site {
     folder: TempDir,
     url: String,
     /// Set on PostgreSQL.
-    psql: Option<PathBuf>,
+    database: Option<Database>,
 }
 
 pub(crate) struct Cost {
@@ -41,45 +33,15 @@ pub(crate) struct Cost {
     pub peak_megabytes: f64,
 }
 
-impl Servers {
-    pub(crate) fn new(given: Option<String>) -> Self {
-        Self { given, throwaway: OnceCell::new(), logical: OnceCell::new() }
-    }
-
-    /// A database whose log can be decoded. That makes the log larger, so a throwaway one has a server of its own.
-    pub(crate) fn logical_site(&self) -> Result<Site> {
-        let site = self.site(if self.given.is_some() { Store::Postgres } else { Store::Sqlite })?;
-        if site.is_postgres() {
-            return Ok(site);
-        }
-        let settings = [("shared_buffers", "1GB"), ("max_wal_size", "4GB"), ("wal_level", "logical")];
-        let server = self.logical.get_or_init(|| Postgres::start_with(&settings));
-        Ok(Site { url: server.new_database(), psql: Some(server.bin("psql")), ..site })
-    }
-
-    pub(crate) fn site(&self, store: Store) -> Result<Site> {
-        let folder = tempfile::tempdir()?;
-        if store == Store::Sqlite {
-            return Ok(Site { folder, url: "sqlite:store.db".to_owned(), psql: None });
-        }
-        if let Some(url) = &self.given {
-            let site = Site { folder, url: url.clone(), psql: Some(testbed::find_postgres()?.join("psql")) };
-            let name = format!("recoup_bench_{:08x}", fastrand::u32(..));
-            site.sql(&format!("create database {name}"))?;
-            return Ok(Site {
-                url: format!("{url}{}dbname={name}", if url.contains('?') { '&' } else { '?' }),
-                ..site
-            });
-        }
-        let server =
-            self.throwaway.get_or_init(|| Postgres::start_with(&[("shared_buffers", "1GB"), ("max_wal_size", "4GB")]));
-        Ok(Site { folder, url: server.new_database(), psql: Some(server.bin("psql")) })
-    }
-}
-
 impl Site {
+    /// With no database, the store is SQLite.
+    pub(crate) fn new(database: Option<Database>) -> Result<Self> {
+        let url = database.as_ref().map_or_else(|| "sqlite:store.db".to_owned(), Database::url);
+        Ok(Self { folder: tempfile::tempdir()?, url, database })
+    }
+
     pub(crate) fn is_postgres(&self) -> bool {
-        self.psql.is_some()
+        self.database.is_some()
     }
 
     /// An empty project here, for a workload that uses the library.
@@ -104,16 +66,11 @@ impl Site {
 
     /// Runs one statement, and gives the number that it selects, if any.
     pub(crate) fn sql(&self, sql: &str) -> Result<Option<i64>> {
-        let Some(psql) = &self.psql else {
+        let Some(database) = &self.database else {
             let connection = self.sqlite()?;
             return Ok(connection.prepare(sql)?.query_map([], |row| row.get(0))?.next().transpose()?);
         };
-        let output =
-            Command::new(psql).args(["-XqAt", "-d", &self.url, "-c", sql]).current_dir(&self.folder).output()?;
-        if !output.status.success() {
-            return Err(String::from_utf8_lossy(&output.stderr).into());
-        }
-        Ok(String::from_utf8(output.stdout)?.trim().parse().ok())
+        Ok(database.psql(&["-c", sql], self.folder.path())?.trim().parse().ok())
     }
 
     /// Leaves no earlier work for the measurement to pay for.
@@ -173,7 +130,11 @@ pub(crate) fn with_peak_memory<T>(work: impl FnOnce() -> Result<T>) -> Result<(T
 
 /// A process's resident memory as Linux tells it: `VmRSS:` now, or `VmHWM:` at its peak.
 pub(crate) fn status_megabytes(pid: u32, label: &str) -> Option<f64> {
-    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-    let kibibytes: f64 = status.split_once(label)?.1.split_whitespace().next()?.parse().ok()?;
+    proc_megabytes(pid, "status", label)
+}
+
+pub(crate) fn proc_megabytes(pid: u32, file: &str, label: &str) -> Option<f64> {
+    let text = fs::read_to_string(format!("/proc/{pid}/{file}")).ok()?;
+    let kibibytes: f64 = text.split_once(label)?.1.split_whitespace().next()?.parse().ok()?;
     Some(kibibytes * 1024.0 / 1e6)
 }

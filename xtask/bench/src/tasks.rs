@@ -9,24 +9,28 @@ use std::{
 };
 
 use recoup::{Action, Command, Engine, Map, Pipeline, RunRequest, RunState, Sql, Task, TaskState};
+use tokio::{runtime::Runtime, task::JoinSet};
 
-use crate::{Result, ensure_equal, report::Figures, site::Site};
+use crate::{
+    Result, ensure_equal,
+    report::{Figures, median},
+    site::Site,
+};
 
 const SHORT: u64 = 100;
+const WARM_UP_COMMANDS: u64 = 8;
+const IN_FLIGHT: usize = 100;
+const STEPS: u64 = 3;
 
 /// Rust functions that only count, in a line of 100 and in one of `long`. Then SQL tasks.
 pub(crate) fn chain(site: &Site, long: u64) -> Result<Figures> {
-    let calls = Arc::new(AtomicU64::new(0));
-    let counter = Arc::clone(&calls);
-    let count = Action::function(move |_| {
-        counter.fetch_add(1, Ordering::Relaxed);
-        async { Ok(Map::new()) }
-    });
-    let short = milliseconds_each(site, "short", &count, SHORT, 5, true)?;
-    let long_each = milliseconds_each(site, "long", &count, long, 1, true)?;
+    let (count, calls) = counter();
+    let short = milliseconds_each(site, "short", [SHORT; 2].map(|tasks| line(&count, tasks)), 5)?;
+    let long_each = milliseconds_each(site, "long", [SHORT, long].map(|tasks| line(&count, tasks)), 1)?;
     ensure_equal("calls", calls.load(Ordering::Relaxed), 7 * SHORT + long)?;
     site.sql("create table steps (n bigint)")?;
-    let sql = milliseconds_each(site, "sql", &Sql::parse("insert into steps values (1)")?.into(), SHORT, 5, true)?;
+    let insert = Sql::parse("insert into steps values (1)")?.into();
+    let sql = milliseconds_each(site, "sql", [SHORT; 2].map(|tasks| line(&insert, tasks)), 5)?;
     ensure_equal("rows", site.sql("select count(*) from steps")?, Some(6 * SHORT as i64))?;
     Ok(vec![
         ("ms a task, 100 tasks", short),
@@ -36,38 +40,85 @@ pub(crate) fn chain(site: &Site, long: u64) -> Result<Figures> {
     ])
 }
 
-/// The command `true`, in a line and side by side.
-pub(crate) fn commands(site: &Site, tasks: u64) -> Result<Figures> {
-    let command = Command::new("true").into();
-    let in_line = milliseconds_each(site, "line", &command, tasks, 3, true)?;
-    let side_by_side = milliseconds_each(site, "fan", &command, tasks, 3, false)?;
-    Ok(vec![("ms a task, chain", in_line), ("tasks/s, fan-out", 1000.0 / side_by_side)])
+/// Runs of three functions in a line, after one untimed run of 100. Another is asked for as soon as one has its report.
+pub(crate) fn runs(site: &Site, runs: u64) -> Result<Figures> {
+    let (count, calls) = counter();
+    let project = site.project().pipeline("warm-up", line(&count, SHORT)).pipeline("flow", line(&count, STEPS));
+    site.settle()?;
+    let seconds = Runtime::new()?.block_on(async {
+        let engine = Engine::connect(project).await?;
+        engine.run(&RunRequest::new("warm-up")).await?;
+        let (began, next, mut callers) = (Instant::now(), Arc::new(AtomicU64::new(0)), JoinSet::new());
+        for _ in 0..IN_FLIGHT {
+            let (engine, next) = (engine.clone(), Arc::clone(&next));
+            callers.spawn(async move {
+                while let Some(n) = Some(next.fetch_add(1, Ordering::Relaxed)).filter(|n| *n < runs) {
+                    engine.run(&RunRequest::new("flow").param("n", n as i64)).await?;
+                }
+                Ok(())
+            });
+        }
+        let (ended, seconds) = (callers.join_all().await, began.elapsed().as_secs_f64());
+        engine.close().await;
+        ended.into_iter().collect::<recoup::Result<()>>().map(|()| seconds)
+    })?;
+    let steps = SHORT + STEPS * runs;
+    let succeeded = |table| site.sql(&format!("select count(*) from {table} where state = 'success'"));
+    ensure_equal("calls", calls.load(Ordering::Relaxed), steps)?;
+    ensure_equal("tasks", succeeded("recoup_task")?, Some(steps as i64))?;
+    ensure_equal("runs", succeeded("recoup_run")?, Some(1 + runs as i64))?;
+    Ok(vec![("steps/s", (STEPS * runs) as f64 / seconds)])
 }
 
-/// The median of `runs` runs, from asking for one to having its report, after an untimed run of 100 tasks.
-fn milliseconds_each(site: &Site, name: &str, action: &Action, tasks: u64, runs: usize, chained: bool) -> Result<f64> {
-    let pipeline = |tasks: u64| {
-        (0..tasks).fold(Pipeline::new().param("n", 0_i64), |pipeline, at| {
-            let before = at.checked_sub(1).filter(|_| chained).map(|before| format!("t{before}"));
-            pipeline.task(&format!("t{at}"), Task::new(action.clone()).after(before.as_deref()))
-        })
-    };
-    let warm_up = format!("{name}-warm-up");
-    let project = site.project().pipeline(&warm_up, pipeline(SHORT)).pipeline(name, pipeline(tasks));
+/// The command `true`: one run of them in a line, and one side by side.
+pub(crate) fn commands(site: &Site, tasks: u64) -> Result<Figures> {
+    let command = Command::new("true").into();
+    let side_by_side = |tasks| pipeline(&command, tasks, |_| Vec::new());
+    let chain = milliseconds_each(site, "line", [side_by_side(WARM_UP_COMMANDS), line(&command, tasks)], 1)?;
+    let fan_out = milliseconds_each(site, "fan", [WARM_UP_COMMANDS, tasks * 5 / 2].map(side_by_side), 1)?;
+    Ok(vec![("ms a task, chain", chain), ("tasks/s, fan-out", 1000.0 / fan_out)])
+}
+
+/// A function that counts its calls.
+fn counter() -> (Action, Arc<AtomicU64>) {
+    let calls = Arc::new(AtomicU64::new(0));
+    let counter = Arc::clone(&calls);
+    let count = Action::function(move |_| {
+        counter.fetch_add(1, Ordering::Relaxed);
+        async { Ok(Map::new()) }
+    });
+    (count, calls)
+}
+
+fn line(action: &Action, tasks: u64) -> Pipeline {
+    pipeline(action, tasks, |at| at.checked_sub(1).into_iter().collect())
+}
+
+/// `after` gives the numbers of the tasks that one waits for.
+fn pipeline(action: &Action, tasks: u64, after: impl Fn(u64) -> Vec<u64>) -> Pipeline {
+    (0..tasks).fold(Pipeline::new().param("n", 0_i64), |pipeline, at| {
+        let before: Vec<_> = after(at).iter().map(|before| format!("t{before}")).collect();
+        pipeline.task(&format!("t{at}"), Task::new(action.clone()).after(before.iter().map(String::as_str)))
+    })
+}
+
+/// The median of `runs` runs of the second pipeline, from asking for one to having its report, after one of the first.
+fn milliseconds_each(site: &Site, name: &str, [first, second]: [Pipeline; 2], runs: i64) -> Result<f64> {
+    let (warm_up, tasks) = (format!("{name}-warm-up"), second.tasks.len());
+    let project = site.project().pipeline(&warm_up, first).pipeline(name, second);
     site.settle()?;
-    tokio::runtime::Runtime::new()?.block_on(async {
+    Runtime::new()?.block_on(async {
         let engine = Engine::connect(project).await?;
         engine.run(&RunRequest::new(&warm_up)).await?;
         let mut times = Vec::new();
         for n in 0..runs {
             let began = Instant::now();
-            let report = engine.run(&RunRequest::new(name).param("n", n as i64)).await?;
-            times.push(began.elapsed());
+            let report = engine.run(&RunRequest::new(name).param("n", n)).await?;
+            times.push(began.elapsed().as_secs_f64());
             let done = report.tasks.values().filter(|task| (task.state, task.attempts) == (TaskState::Success, 1));
-            ensure_equal("the run and its tasks", (report.state, done.count() as u64), (RunState::Success, tasks))?;
+            ensure_equal("the run and its tasks", (report.state, done.count()), (RunState::Success, tasks))?;
         }
         engine.close().await;
-        times.sort();
-        Ok(times[runs / 2].as_secs_f64() * 1000.0 / tasks as f64)
+        Ok(median(&times) * 1000.0 / tasks as f64)
     })
 }

@@ -1,0 +1,69 @@
+//! Every workload: its name, its size, what it is, and how to measure it once.
+
+use crate::{
+    Result,
+    report::Figures,
+    site::{Servers, Site, Store},
+    *,
+};
+
+#[rustfmt::skip]
+pub(crate) const ALL: &[Workload] = &[
+    workload("settlement", 1_000_000, "invoices through the example settlement, 50 for each supplier", |on| settlement::measure(&on.site()?, on.rows)),
+    workload("payments", 30_000, "payments to a bank with 20 ms of latency, 64 at once", |on| payments::measure(&on.site()?, on.rows, false)),
+    workload("booked-payments", 30_000, "such payments, each booked by a hook and announced by an event", |on| payments::measure(&on.site()?, on.rows, true)),
+
+    workload("load", 1_000_000, "rows into a table, beside the database's own bulk load", |on| load::beside_bare(&on.site()?, &on.site()?, on.rows)),
+    workload("load-duplicates", 1_000_000, "such rows, every 100th a duplicate", |on| load::with_duplicates(&on.site()?, on.rows)),
+    workload("load-mariadb", 1_000_000, "such rows into MariaDB, beside bare inserts of 1,000 rows each", |on| mariadb::beside_bare(&on.site()?, on.rows)),
+
+    workload("chain", 10_000, "durable tasks that do nothing in a line, and a line of 100", |on| tasks::chain(&on.site()?, on.rows)),
+    workload("runs", 10_000, "runs of three such tasks, 100 at once", |on| tasks::runs(&on.site()?, on.rows)),
+    workload("commands", 20, "commands in a line, and 2.5 times as many side by side", |on| tasks::commands(&on.site()?, on.rows)),
+    workload("start", 21, "runs of one command, each from the binary's start to its exit", |on| serve::start(&on.site()?, on.rows)),
+
+    workload("relay", 1_000_000, "events of 200 bytes over 1,000 keys, to a Rust handler that checks their order", |on| outbox::to_handler(&on.site()?, on.rows)),
+    workload("relay-file", 1_000_000, "such events through the binary, to a file", |on| outbox::to_file(&on.site()?, on.rows)),
+    workload("blocked-key", 1_000_000, "events behind a critical one, and what they cost other keys", |on| outbox::blocked_key(&on.site()?, &on.site()?, on.rows)),
+    workload("event-lists", 1_000_000, "sent events and as many stuck ones, counted and searched", |on| outbox::lists(&on.site()?, on.rows)),
+    workload("event-latency", 1000, "events, each from its commit to a Rust handler", |on| outbox::latency(&on.site()?, on.rows)),
+
+    workload("cdc", 1_000_000, "events of `relay` by change data capture", |on| cdc::rate(&on.site()?, on.servers.logical_site()?, on.rows, false)),
+    workload("cdc-direct", 1_000_000, "such events with `direct: true`", |on| cdc::rate(&on.site()?, on.servers.logical_site()?, on.rows, true)),
+    workload("cdc-latency", 1000, "captured events, each from another program's commit to a Rust handler", |on| cdc::latency(&on.site()?, on.servers.logical_site()?, on.rows)),
+
+    workload("idle", 8, "commands, and then the memory of an idle `serve`", |on| serve::idle(&on.site()?, on.rows)),
+    workload("console", 1_000_000, "items and events, and the milliseconds for each page and list", |on| console::measure(&on.site()?, on.rows)),
+];
+
+pub(crate) struct Workload {
+    pub name: &'static str,
+    pub rows: u64,
+    /// Goes on from the number of rows.
+    pub about: &'static str,
+    pub measure: Measure,
+}
+
+type Measure = fn(&Trial) -> Result<Figures>;
+
+/// What one measurement is made on.
+pub(crate) struct Trial<'a> {
+    pub servers: &'a Servers,
+    pub store: Store,
+    pub rows: u64,
+}
+
+const fn workload(name: &'static str, rows: u64, about: &'static str, measure: Measure) -> Workload {
+    Workload { name, rows, about, measure }
+}
+
+pub(crate) fn named(name: &str) -> Result<&'static Workload> {
+    let unknown = || recoup::unknown_name("workload", name, ALL.iter().map(|workload| workload.name)).into();
+    ALL.iter().find(|workload| workload.name == name).ok_or_else(unknown)
+}
+
+impl Trial<'_> {
+    pub(crate) fn site(&self) -> Result<Site> {
+        self.servers.site(self.store)
+    }
+}
