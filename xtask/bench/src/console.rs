@@ -13,12 +13,12 @@ use crate::{Result, ensure_equal, report::Figures, serve::Serving, site::Site};
 /// Each settlement has a twentieth of the items. Two really run, and the rest are copies.
 const SETTLEMENTS: u64 = 20;
 const IDLE: Duration = Duration::from_secs(15);
+const PAYING_DAY: &str = "2026-03-01";
 const TOKEN: &str = "a-token-for-the-benchmark-and-nothing-else";
-const PROJECT: &str = r#"
+const CONSOLE: &str =
+    "console: { listen: '127.0.0.1:0', operators: { bench: { rights: operate, token: '${TOKEN}' } } }";
+pub(crate) const PROJECT: &str = r#"
 store: ${DATABASE_URL}
-console:
-  listen: 127.0.0.1:0
-  operators: { bench: { rights: operate, token: "${TOKEN}" } }
 destinations:
   bank: { file: bank.jsonl }
   ledger: { file: ledger.jsonl }
@@ -76,22 +76,22 @@ const PAGES: &[&str] = &[
     "/api/v1/schedules",
 ];
 
-/// Pays on the first day, and refuses everything on the second.
+/// Pays on one day, and refuses everything on the others.
 struct Bank;
 
 #[recoup::async_trait]
 impl Handler for Bank {
     async fn send(&self, item: Outgoing<'_>) -> Reply<Outcome> {
-        Reply::new(if item.key.starts_with("2026-03-01") { Outcome::Delivered } else { Outcome::Refused }, "HTTP 422")
+        Reply::new(if item.key.starts_with(PAYING_DAY) { Outcome::Delivered } else { Outcome::Refused }, "HTTP 422")
     }
 }
 
 pub(crate) fn measure(site: &Site, items: u64) -> Result<Figures> {
     let runtime = tokio::runtime::Runtime::new()?;
-    let [paid, stuck] = runtime.block_on(settle_twice(site, items / SETTLEMENTS))?;
+    let [paid, stuck] = runtime.block_on(settle(site, items / SETTLEMENTS, [PAYING_DAY, "2026-03-02"]))?;
     grow(site, &paid, items / SETTLEMENTS, items / 10)?;
     let scheduled = |n| format!("  p{n}: {{ schedule: {{ cron: '@yearly' }}, tasks: {{ pay: {{ noop: true }} }} }}");
-    site.write("recoup.yaml", [PROJECT.to_owned()].into_iter().chain((0..20).map(scheduled)))?;
+    site.write("recoup.yaml", [CONSOLE, PROJECT].map(String::from).into_iter().chain((0..20).map(scheduled)))?;
     site.settle()?;
 
     let server = Serving(site.command(&["serve"])?.env("TOKEN", TOKEN).spawn()?);
@@ -115,19 +115,23 @@ pub(crate) fn measure(site: &Site, items: u64) -> Result<Figures> {
     Ok(figures)
 }
 
-/// Gives the ids of a run whose items are all paid, and of one whose items are all critical.
-async fn settle_twice(site: &Site, rows: u64) -> Result<[String; 2]> {
+/// Gives the id of a run for each day. Its items are all paid, or all critical.
+pub(crate) async fn settle<const N: usize>(site: &Site, rows: u64, days: [&str; N]) -> Result<[String; N]> {
     site.write("in.csv", ["payee,amount".to_owned()].into_iter().chain((1..=rows).map(|n| format!("payee {n},{n}"))))?;
     let columns = vec![Column::new("payee", ColumnType::Text), Column::new("amount", ColumnType::Integer)];
     let send = SendItems::new("bank", "{{ date }}/{{ row.payee }}")?;
     let batch = Batch::new(FileSource::new("in.csv", columns)?).total("amount").send(send);
     let project = site.project().destination("bank", Destination::handler(Bank).concurrency(1000));
     let engine = Engine::connect(project.pipeline("pay", Pipeline::new().task("pay", Task::new(batch)))).await?;
-    let paid = engine.run(&RunRequest::new("pay").date("2026-03-01")).await?;
-    let stuck = engine.run(&RunRequest::new("pay").date("2026-03-02")).await?;
+    let mut runs = days.map(|_| String::new());
+    for (run, day) in runs.iter_mut().zip(days) {
+        let report = engine.run(&RunRequest::new("pay").date(day)).await?;
+        let critical = report.items[&recoup::ItemState::Critical];
+        ensure_equal("critical items", critical, if day == PAYING_DAY { 0 } else { rows })?;
+        run.clone_from(&report.run);
+    }
     engine.close().await;
-    ensure_equal("critical items", stuck.items[&recoup::ItemState::Critical], rows)?;
-    Ok([paid.run.clone(), stuck.run.clone()])
+    Ok(runs)
 }
 
 /// Copies the paid run and its items, and adds a sent event for each item.

@@ -1,8 +1,10 @@
 //! `cargo xtask bench`: times the built binary with full durability, and checks that the work was done.
 
+mod bulk;
 mod cdc;
 mod console;
 mod delay;
+mod kafka;
 mod load;
 mod mariadb;
 mod outbox;
@@ -13,12 +15,13 @@ mod servers;
 mod settlement;
 mod site;
 mod tasks;
+mod versus;
 mod workloads;
 
 use std::{process::ExitCode, time::Duration};
 
 use clap::{
-    Args, Parser, ValueEnum,
+    Args, Parser, Subcommand, ValueEnum,
     builder::{PossibleValue, PossibleValuesParser},
 };
 use site::{Servers, Store};
@@ -27,8 +30,10 @@ use workloads::Trial;
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 #[derive(Parser)]
-#[command(bin_name = "cargo xtask bench")]
+#[command(bin_name = "cargo xtask bench", args_conflicts_with_subcommands = true, disable_help_subcommand = true)]
 struct Options {
+    #[command(subcommand)]
+    mode: Option<Mode>,
     /// What to time. By default everything.
     #[arg(value_parser = workload_names())]
     workloads: Vec<String>,
@@ -37,6 +42,12 @@ struct Options {
     store: Option<Store>,
     #[command(flatten)]
     setup: Setup,
+}
+
+#[derive(Subcommand)]
+enum Mode {
+    /// Runs Recoup and its peers in turn, and prints each ratio against its target.
+    Versus(versus::Versus),
 }
 
 #[derive(Args)]
@@ -63,7 +74,10 @@ fn main() -> ExitCode {
     ExitCode::SUCCESS
 }
 
-fn run(Options { workloads: names, store: only, setup }: &Options) -> Result {
+fn run(Options { mode, workloads: names, store: only, setup }: &Options) -> Result {
+    if let Some(Mode::Versus(options)) = mode {
+        return versus::run(options);
+    }
     let servers = Servers::new(setup.postgres.clone(), setup.delay);
     let chosen = names.iter().map(|name| workloads::named(name)).collect::<Result<Vec<_>>>()?;
     for workload in if chosen.is_empty() { workloads::ALL.iter().collect() } else { chosen } {

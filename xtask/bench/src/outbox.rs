@@ -21,22 +21,33 @@ use crate::{
     site::{Site, with_peak_memory},
 };
 
-const CONFIG: &str = "
-store: ${DATABASE_URL}
-destinations: { ledger: { file: ledger.jsonl } }
-outbox: { routes: { order.*: ledger } }";
-const MANY_KEYS: &str = "cast(n % 1000 as text)";
+const EACH_TRANSACTION: u64 = 100;
 pub(crate) const WARM_UP: usize = 100;
 pub(crate) const PATIENCE: Duration = Duration::from_secs(600);
 
-/// Writes events of 200 bytes.
-fn write(site: &Site, rows: u64, key: &str) -> Result {
-    let payload = format!(r#"'{{"n":' || (1000000000 + n) || ',"pad":"{}"}}'"#, "x".repeat(175));
-    site.sql(&format!(
-        "with recursive c(n) as (select 1 union all select n + 1 from c where n < {rows})
-        insert into recoup_outbox (topic, partition_key, payload) select 'order.created', {key}, {payload} from c"
-    ))
-    .map(drop)
+/// What a workload's events look like.
+#[derive(Clone, Copy)]
+pub(crate) struct Shape {
+    /// SQL, from the event's number `n`.
+    key: &'static str,
+    bytes: usize,
+}
+
+pub(crate) const ORDINARY: Shape = Shape { key: "cast(n % 1000 as text)", bytes: 200 };
+pub(crate) const ONE_KEY: Shape = Shape { key: "'one'", ..ORDINARY };
+pub(crate) const LARGE: Shape = Shape { bytes: 100_000, ..ORDINARY };
+
+/// The padding is random, so that the database cannot compress it.
+pub(crate) fn write(site: &Site, rows: u64, Shape { key, bytes }: Shape) -> Result {
+    let pad: String = std::iter::repeat_with(fastrand::alphanumeric).take(bytes - 25).collect();
+    site.script((1..=rows).step_by(EACH_TRANSACTION as usize).map(|first| {
+        let last = rows.min(first + EACH_TRANSACTION - 1);
+        format!(
+            r#"with recursive c(n) as (select {first} union all select n + 1 from c where n < {last})
+            insert into recoup_outbox (topic, partition_key, payload)
+            select 'order.created', {key}, '{{"n":' || (1000000000 + n) || ',"pad":"{pad}"}}' from c"#
+        )
+    }))
 }
 
 fn migrate(site: &Site) -> Result {
@@ -84,10 +95,10 @@ fn project(site: &Site, destination: Destination) -> Project {
     Project::new(site.url()).destination("ledger", destination).route("order.*", "ledger")
 }
 
-pub(crate) fn to_handler(site: &Site, rows: u64) -> Result<Figures> {
+pub(crate) fn to_handler(site: &Site, rows: u64, shape: Shape) -> Result<Figures> {
     migrate(site)?;
     let began = Instant::now();
-    write(site, rows, MANY_KEYS)?;
+    write(site, rows, shape)?;
     let written = began.elapsed();
     site.settle()?;
     let (handler, began) = (InOrder::default(), Instant::now());
@@ -102,12 +113,18 @@ pub(crate) fn to_handler(site: &Site, rows: u64) -> Result<Figures> {
     Ok(vec![("events/s", rows as f64 / took.as_secs_f64()), ("written/s", rows as f64 / written.as_secs_f64())])
 }
 
-pub(crate) fn to_file(site: &Site, rows: u64) -> Result<Figures> {
+pub(crate) fn to_file(site: &Site, rows: u64, shape: Shape) -> Result<Figures> {
+    let figures = through_binary(site, rows, shape, "file: ledger.jsonl")?;
+    ensure_equal("lines", site.count_lines("ledger.jsonl")? as u64, rows).map(|()| figures)
+}
+
+/// `recoup relay --drain`, to the destination that this YAML describes.
+pub(crate) fn through_binary(site: &Site, rows: u64, shape: Shape, destination: &str) -> Result<Figures> {
     migrate(site)?;
-    write(site, rows, MANY_KEYS)?;
-    site.write("recoup.yaml", [CONFIG])?;
+    write(site, rows, shape)?;
+    let destinations = format!("destinations: {{ ledger: {{ {destination} }} }}");
+    site.write("recoup.yaml", ["store: ${DATABASE_URL}", &destinations, "outbox: { routes: { order.*: ledger } }"])?;
     let cost = site.recoup(&["relay", "--drain"], "")?;
-    ensure_equal("lines", site.count_lines("ledger.jsonl")? as u64, rows)?;
     ensure_sent(site, rows)?;
     Ok(vec![("events/s", rows as f64 / cost.seconds), ("peak MB", cost.peak_megabytes)])
 }
@@ -142,9 +159,9 @@ pub(crate) fn blocked_key(free: &Site, blocked: &Site, rows: u64) -> Result<Figu
     let others = rows / 5;
     migrate(free)?;
     migrate(blocked)?;
-    blocked.sql("insert into recoup_outbox (topic, partition_key, payload) values ('unrouted', 'stuck', '1')")?;
-    write(blocked, rows, "'stuck'")?;
-    let round = |site| write(site, others, MANY_KEYS).and_then(|()| relay(site, others));
+    blocked.sql("insert into recoup_outbox (topic, partition_key, payload) values ('unrouted', 'one', '1')")?;
+    write(blocked, rows, ONE_KEY)?;
+    let round = |site| write(site, others, ORDINARY).and_then(|()| relay(site, others));
     let usual = round(free)?;
     let (meanwhile, peak) = with_peak_memory(|| round(blocked))?;
     let (usual_again, afterwards) = (round(free)?, round(blocked)?);
@@ -162,9 +179,9 @@ pub(crate) fn blocked_key(free: &Site, blocked: &Site, rows: u64) -> Result<Figu
 /// How long the console's questions take, with `rows` events sent and as many stuck behind a critical one.
 pub(crate) fn lists(site: &Site, rows: u64) -> Result<Figures> {
     migrate(site)?;
-    write(site, rows, MANY_KEYS)?;
-    site.sql("insert into recoup_outbox (topic, partition_key, payload) values ('unrouted', 'stuck', '1')")?;
-    write(site, rows, "'stuck'")?;
+    write(site, rows, ORDINARY)?;
+    site.sql("insert into recoup_outbox (topic, partition_key, payload) values ('unrouted', 'one', '1')")?;
+    write(site, rows, ONE_KEY)?;
     relay(site, rows)?;
     let any = EventFilter::default;
     let only = |status| EventFilter { statuses: vec![status], ..any() };

@@ -1,4 +1,4 @@
-//! What the binary costs before it does any work: its start, and an idle `serve`.
+//! What the binary costs apart from its work: its start, an idle `serve`, and many schedules.
 
 use std::{
     fs,
@@ -12,6 +12,7 @@ use crate::{
     outbox::PATIENCE,
     report::{Figures, median},
     site::{Site, proc_megabytes},
+    tasks::WARM_UP_COMMANDS,
 };
 
 const STORE: &str = "store: ${DATABASE_URL}";
@@ -31,8 +32,8 @@ pub(crate) fn start(site: &Site, runs: u64) -> Result<Figures> {
 }
 
 /// A server with its console, three seconds after it has run some commands.
-pub(crate) fn idle(site: &Site, commands: u64) -> Result<Figures> {
-    let tasks = (0..commands).map(|n| format!("      t{n}: {{ run: 'true' }}"));
+pub(crate) fn idle(site: &Site) -> Result<Figures> {
+    let tasks = (0..WARM_UP_COMMANDS).map(|n| format!("      t{n}: {{ run: 'true' }}"));
     site.write(
         "recoup.yaml",
         [STORE, "pipelines:\n  warm-up:\n    tasks:"].map(String::from).into_iter().chain(tasks),
@@ -45,6 +46,27 @@ pub(crate) fn idle(site: &Site, commands: u64) -> Result<Figures> {
         ("MB, PSS", server.megabytes("Pss:")?),
         ("MB, RSS", server.megabytes("Rss:")?),
         ("MB, less mapped files", server.megabytes("Anonymous:")?),
+    ])
+}
+
+/// Pipelines whose one fire of this year is due as the server starts. After that it has nothing to do but watch them.
+pub(crate) fn schedules(site: &Site, pipelines: u64) -> Result<Figures> {
+    let year = jiff::Timestamp::now().strftime("%Y");
+    let schedule = format!("{{ cron: '@yearly', catchup: true, start: {year}-01-01 }}");
+    let pipeline = |n| format!("  p{n}: {{ schedule: {schedule}, tasks: {{ only: {{ noop: true }} }} }}");
+    site.write("recoup.yaml", [STORE, "pipelines:"].map(String::from).into_iter().chain((0..pipelines).map(pipeline)))?;
+    site.recoup(&["migrate"], "")?;
+    let (began, mut server) = (Instant::now(), Serving::start(site)?);
+    server.until_runs_succeed(site, pipelines)?;
+    let seconds = began.elapsed().as_secs_f64();
+    let (cpu, memory) = (server.percent_of_a_core(Duration::from_secs(5))?, server.megabytes("Rss:")?);
+    drop(server);
+    ensure_equal("runs", site.sql("select count(*) from recoup_run")?, Some(pipelines as i64))?;
+    Ok(vec![
+        ("seconds to start and run all", seconds),
+        ("idle, % of a core", cpu),
+        ("idle, MB", memory),
+        ("seconds, recoup schedules", site.recoup(&["schedules"], "")?.seconds),
     ])
 }
 

@@ -23,6 +23,7 @@ pub(crate) struct Servers {
     plain: OnceCell<Arc<Server>>,
     /// A log that can be decoded is larger, so only the workloads that need one pay for it.
     logical: OnceCell<Arc<Server>>,
+    all_logical: bool,
 }
 
 struct Server {
@@ -39,11 +40,20 @@ pub(crate) struct Database {
 
 impl Servers {
     pub(crate) fn new(given: Option<String>, delay: Option<Duration>) -> Self {
-        Self { given, delay, plain: OnceCell::new(), logical: OnceCell::new() }
+        Self { given, delay, plain: OnceCell::new(), logical: OnceCell::new(), all_logical: false }
+    }
+
+    /// Puts every workload on the one server, as a comparison needs.
+    pub(crate) fn all_logical(self) -> Self {
+        Self { all_logical: true, ..self }
     }
 
     pub(crate) fn site(&self, store: Store) -> Result<Site> {
-        Site::new((store == Store::Postgres).then(|| self.database(&self.plain, "replica")).transpose()?)
+        match store {
+            Store::Sqlite => Site::new(None),
+            Store::Postgres if self.all_logical => self.logical_site(),
+            Store::Postgres => Site::new(Some(self.database(&self.plain, "replica")?)),
+        }
     }
 
     /// A site on PostgreSQL whose log can be decoded.

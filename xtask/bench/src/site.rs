@@ -73,6 +73,16 @@ impl Site {
         Ok(database.psql(&["-c", sql], self.folder.path())?.trim().parse().ok())
     }
 
+    /// Runs statements, each as a transaction of its own.
+    pub(crate) fn script(&self, statements: impl IntoIterator<Item = String>) -> Result {
+        let Some(database) = &self.database else {
+            let connection = self.sqlite()?;
+            return Ok(statements.into_iter().try_for_each(|statement| connection.execute_batch(&statement))?);
+        };
+        self.write("script.sql", statements.into_iter().map(|statement| statement + ";"))?;
+        database.psql(&["-f", "script.sql"], self.folder.path()).map(drop)
+    }
+
     /// Leaves no earlier work for the measurement to pay for.
     pub(crate) fn settle(&self) -> Result {
         if self.is_postgres() { self.sql("checkpoint").map(drop) } else { Ok(()) }

@@ -18,7 +18,7 @@ use crate::{
 };
 
 const SHORT: u64 = 100;
-const WARM_UP_COMMANDS: u64 = 8;
+pub(crate) const WARM_UP_COMMANDS: u64 = 8;
 const IN_FLIGHT: usize = 100;
 const STEPS: u64 = 3;
 
@@ -79,6 +79,35 @@ pub(crate) fn commands(site: &Site, tasks: u64) -> Result<Figures> {
     Ok(vec![("ms a task, chain", chain), ("tasks/s, fan-out", 1000.0 / fan_out)])
 }
 
+/// Two large graphs of functions: all between one first task and one last, and in layers. Then the layers as YAML.
+pub(crate) fn graphs(site: &Site, tasks: u64) -> Result<Figures> {
+    let (count, calls) = counter();
+    let wide = |at| (0..if at + 1 == tasks { at } else { at.min(1) }).collect();
+    let width = tasks.isqrt().max(3);
+    // Each task waits for three of the layer before.
+    let layered = |at: u64| -> Vec<u64> {
+        (0..3).filter_map(|n| (at / width * width + (at + n) % width).checked_sub(width)).collect()
+    };
+    let wide = milliseconds_each(site, "wide", [line(&count, SHORT), pipeline(&count, tasks, wide)], 1)?;
+    let layers = milliseconds_each(site, "layers", [line(&count, SHORT), pipeline(&count, tasks, layered)], 1)?;
+    ensure_equal("calls", calls.load(Ordering::Relaxed), 2 * (SHORT + tasks))?;
+
+    let task = |at| format!("      t{at}: {{ noop: true, after: {:?} }}", names(&layered(at)));
+    let head = "store: ${DATABASE_URL}\npipelines:\n  yaml:\n    tasks:".to_owned();
+    site.write("recoup.yaml", [head].into_iter().chain((0..tasks).map(task)))?;
+    let (check, run) = (site.recoup(&["check"], "")?, site.recoup(&["run", "yaml"], "")?);
+    let done = site.sql("select count(*) from recoup_task where run_id like 'yaml-%' and state = 'success'")?;
+    ensure_equal("tasks", done, Some(tasks as i64))?;
+    Ok(vec![
+        ("tasks/s, wide", 1000.0 / wide),
+        ("tasks/s, layers", 1000.0 / layers),
+        ("seconds, recoup check", check.seconds),
+        ("seconds, recoup run", run.seconds),
+        ("peak MB, recoup run", run.peak_megabytes),
+        ("seconds, recoup show", site.recoup(&["show", "yaml"], "")?.seconds),
+    ])
+}
+
 /// A function that counts its calls.
 fn counter() -> (Action, Arc<AtomicU64>) {
     let calls = Arc::new(AtomicU64::new(0));
@@ -97,9 +126,13 @@ fn line(action: &Action, tasks: u64) -> Pipeline {
 /// `after` gives the numbers of the tasks that one waits for.
 fn pipeline(action: &Action, tasks: u64, after: impl Fn(u64) -> Vec<u64>) -> Pipeline {
     (0..tasks).fold(Pipeline::new().param("n", 0_i64), |pipeline, at| {
-        let before: Vec<_> = after(at).iter().map(|before| format!("t{before}")).collect();
+        let before = names(&after(at));
         pipeline.task(&format!("t{at}"), Task::new(action.clone()).after(before.iter().map(String::as_str)))
     })
+}
+
+fn names(tasks: &[u64]) -> Vec<String> {
+    tasks.iter().map(|at| format!("t{at}")).collect()
 }
 
 /// The median of `runs` runs of the second pipeline, from asking for one to having its report, after one of the first.

@@ -2,6 +2,7 @@
 
 use crate::{
     Result,
+    outbox::{LARGE, ONE_KEY, ORDINARY},
     report::Figures,
     site::{Servers, Site, Store},
     *,
@@ -20,10 +21,15 @@ pub(crate) const ALL: &[Workload] = &[
     workload("chain", 10_000, "durable tasks that do nothing in a line, and a line of 100", |on| tasks::chain(&on.site()?, on.rows)),
     workload("runs", 10_000, "runs of three such tasks, 100 at once", |on| tasks::runs(&on.site()?, on.rows)),
     workload("commands", 20, "commands in a line, and 2.5 times as many side by side", |on| tasks::commands(&on.site()?, on.rows)),
+    workload("graphs", 10_000, "tasks in one graph, wide and in layers", |on| tasks::graphs(&on.site()?, on.rows)),
     workload("start", 21, "runs of one command, each from the binary's start to its exit", |on| serve::start(&on.site()?, on.rows)),
 
-    workload("relay", 1_000_000, "events of 200 bytes over 1,000 keys, to a Rust handler that checks their order", |on| outbox::to_handler(&on.site()?, on.rows)),
-    workload("relay-file", 1_000_000, "such events through the binary, to a file", |on| outbox::to_file(&on.site()?, on.rows)),
+    workload("relay", 1_000_000, "events of 200 bytes over 1,000 keys, to a Rust handler that checks their order", |on| outbox::to_handler(&on.site()?, on.rows, ORDINARY)),
+    workload("relay-file", 1_000_000, "such events through the binary, to a file", |on| outbox::to_file(&on.site()?, on.rows, ORDINARY)),
+    workload("hot-key", 1_000_000, "events of one key, to the Rust handler", |on| outbox::to_handler(&on.site()?, on.rows, ONE_KEY)),
+    workload("large-payloads", 5000, "events of 100 kB through the binary, to a file", |on| outbox::to_file(&on.site()?, on.rows, LARGE)),
+    workload("kafka", 500_000, "events of `relay` through the binary, to a mock of three Kafka brokers", |on| kafka::relay(&on.site()?, on.rows, ORDINARY)),
+    workload("kafka-hot-key", 5000, "events of one key, to the same", |on| kafka::relay(&on.site()?, on.rows, ONE_KEY)),
     workload("blocked-key", 1_000_000, "events behind a critical one, and what they cost other keys", |on| outbox::blocked_key(&on.site()?, &on.site()?, on.rows)),
     workload("event-lists", 1_000_000, "sent events and as many stuck ones, counted and searched", |on| outbox::lists(&on.site()?, on.rows)),
     workload("event-latency", 1000, "events, each from its commit to a Rust handler", |on| outbox::latency(&on.site()?, on.rows)),
@@ -32,7 +38,9 @@ pub(crate) const ALL: &[Workload] = &[
     workload("cdc-direct", 1_000_000, "such events with `direct: true`", |on| cdc::rate(&on.site()?, on.servers.logical_site()?, on.rows, true)),
     workload("cdc-latency", 1000, "captured events, each from another program's commit to a Rust handler", |on| cdc::latency(&on.site()?, on.servers.logical_site()?, on.rows)),
 
-    workload("idle", 8, "commands, and then the memory of an idle `serve`", |on| serve::idle(&on.site()?, on.rows)),
+    workload("idle", 1, "idle `serve`, and its memory", |on| serve::idle(&on.site()?)),
+    workload("schedules", 1000, "schedules that are due at once, and then idle", |on| serve::schedules(&on.site()?, on.rows)),
+    workload("bulk", 100_000, "items or events in each of several operators' commands", |on| bulk::measure(&on.site()?, on.rows)),
     workload("console", 1_000_000, "items and events, and the milliseconds for each page and list", |on| console::measure(&on.site()?, on.rows)),
 ];
 
