@@ -4,6 +4,7 @@ mod bulk;
 mod cdc;
 mod console;
 mod delay;
+mod items;
 mod kafka;
 mod load;
 mod mariadb;

@@ -13,6 +13,8 @@ pub(crate) const ALL: &[Workload] = &[
     workload("settlement", 1_000_000, "invoices through the example settlement, 50 for each supplier", |on| settlement::measure(&on.site()?, on.rows)),
     workload("payments", 30_000, "payments to a bank with 20 ms of latency, 64 at once", |on| payments::measure(&on.site()?, on.rows, false)),
     workload("booked-payments", 30_000, "such payments, each booked by a hook and announced by an event", |on| payments::measure(&on.site()?, on.rows, true)),
+    workload("items", 200_000, "items to a Rust handler that only counts", |on| items::drain(&on.site()?, &on.site()?, on.rows)),
+    workload("nodes", 4800, "payments from three nodes, and a third as many from one, to a slow bank", |on| items::nodes(&on.site()?, &on.site()?, on.rows)),
 
     workload("load", 1_000_000, "rows into a table, beside the database's own bulk load", |on| load::beside_bare(&on.site()?, &on.site()?, on.rows)),
     workload("load-duplicates", 1_000_000, "such rows, every 100th a duplicate", |on| load::with_duplicates(&on.site()?, on.rows)),
