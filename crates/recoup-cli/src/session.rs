@@ -40,7 +40,7 @@ impl Session {
     pub(crate) fn project_for_reading(&mut self) -> Result<Project> {
         self.ensure_configured()?;
         let project = match recoup_config::load(self.config_path()) {
-            Err(error) if error.is_unset_variable() => {
+            Err(error) if error.is_unset_variable() || error.is_missing_handler() => {
                 self.store_only = Some(error.message().to_owned());
                 recoup_config::load_store_only(self.config_path())?
             }
@@ -49,7 +49,7 @@ impl Session {
         Ok(Project { show_sensitive: true, ..project })
     }
 
-    fn ensure_configured(&self) -> Result<()> {
+    pub(crate) fn ensure_configured(&self) -> Result<()> {
         if self.config.is_none() && matches!(self.config_path().try_exists(), Ok(false)) {
             let remedy = "name a configuration with -c FILE, or start one with `recoup init`";
             return Err(Failure::usage(format!("there is no {DEFAULT_CONFIG} in this folder; {remedy}")));

@@ -7,13 +7,14 @@ use recoup::{
     batch::{Batch, Expect, FileSink, FileSource, SendItems, Sink, SkipClass, SkipLimits, SqlSource, TableSink},
 };
 
-use crate::{Result, file_spec::file_spec, sql::sql, yaml::Node};
+use crate::{Result, file_spec::file_spec, handlers::Registry, sql::sql, yaml::Node};
 
-pub(crate) fn batch(node: &Node) -> Result<Batch> {
+pub(crate) fn batch(node: &Node, registry: &Registry) -> Result<Batch> {
     node.fields(|fields| {
         let mut batch = fields.need("read", read)?;
         batch.filter = fields.get("where", Node::expression)?;
         fields.set("set", &mut batch.set, |all| all.named(Node::template))?;
+        fields.set("process", &mut batch.processors, |list| registry.processors(list))?;
         fields.set("require", &mut batch.require, |list| list.list(Node::expression))?;
         batch.write = fields.get("write", write)?;
         batch.send = fields.get("send", send)?;

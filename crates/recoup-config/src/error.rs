@@ -13,6 +13,9 @@ const CONTEXT: usize = 100;
 /// How the message about an unset variable ends.
 pub(crate) const NOT_SET: &str = "` is not set";
 
+/// How the message about a handler ends, in a program that has none.
+pub(crate) const NO_HANDLERS: &str = "; run this with the program that registers it, or try it with `recoup drill`";
+
 /// A mistake in the configuration. Its `Display` gives the message, the place and the source line, without secrets.
 #[derive(Clone)]
 pub struct ConfigError(Box<Inner>);
@@ -57,6 +60,11 @@ impl ConfigError {
     /// Whether the mistake is a `${VAR}` that has no value.
     pub fn is_unset_variable(&self) -> bool {
         self.0.message.ends_with(NOT_SET)
+    }
+
+    /// Whether the mistake is that it names Rust code, and none was given.
+    pub fn is_missing_handler(&self) -> bool {
+        self.0.message.ends_with(NO_HANDLERS)
     }
 
     pub(crate) fn at(place: &Place, message: impl fmt::Display) -> Self {

@@ -12,6 +12,8 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+#![deny(missing_docs)]
+
 mod alerts;
 mod batch;
 mod cdc;
@@ -19,6 +21,7 @@ mod console;
 mod destination;
 mod error;
 mod file_spec;
+mod handlers;
 mod http;
 mod include;
 mod kafka;
@@ -28,6 +31,7 @@ mod project;
 mod redact;
 mod retention;
 mod retry;
+mod schema;
 mod sql;
 mod task;
 mod yaml;
@@ -35,11 +39,18 @@ mod yaml;
 use std::path::{Path, PathBuf};
 
 pub use error::ConfigError;
-use recoup::Project;
+use recoup::{Handlers, Project, testing::Drill};
+pub use schema::schema;
 
-use crate::yaml::Reader;
+use crate::{
+    handlers::Registry,
+    yaml::{Reader, Unset},
+};
 
 type Result<T> = std::result::Result<T, ConfigError>;
+
+/// The keys under which `${VAR}` expands.
+const EXPANDED: [&str; 3] = ["store", "databases", "destinations"];
 
 /// Loads and checks the configuration at `path`, with the variables of this process.
 ///
@@ -54,10 +65,36 @@ pub fn load(path: &Path) -> Result<Project> {
 /// # Errors
 /// The first mistake, with its place.
 pub fn load_with(path: &Path, env: &dyn Fn(&str) -> Option<String>) -> Result<Project> {
+    load_checked(path, env, &Handlers::new())
+}
+
+/// As [`load`], for a configuration that names Rust code under `handler` or `process`.
+///
+/// # Errors
+/// The first mistake, with its place.
+pub fn load_with_handlers(path: &Path, handlers: &Handlers) -> Result<Project> {
+    load_checked(path, &process_variable, handlers)
+}
+
+/// Loads a project that is only good for a [`Drill`]. It needs no secret, certificate or handler.
+///
+/// # Errors
+/// The first mistake that a drill would meet, with its place. A number or a duration still needs its variable.
+pub fn load_for_drill(path: &Path) -> Result<Project> {
+    let (base, root) = (folder_of(path)?, include::read_all(path)?);
+    let mut entries = root.entries()?;
+    entries.shift_remove("console");
+    let root = root.with_entries(entries).expand_or(&EXPANDED, &process_variable, Unset::Keep)?;
+    let project = project::whole(&root, Registry::Absent)?.base(base);
+    Drill::check(&project).map_err(|error| root.locate(&error))?;
+    Ok(project)
+}
+
+fn load_checked(path: &Path, env: &dyn Fn(&str) -> Option<String>, handlers: &Handlers) -> Result<Project> {
     let base = folder_of(path)?;
-    let root = include::read_all(path)?.expand(&["store", "databases", "destinations"], env)?;
+    let root = include::read_all(path)?.expand(&EXPANDED, env)?;
     let root = console::expand(&root, env)?;
-    project::checked(project::whole(&root)?.base(base), &root)
+    project::checked(project::whole(&root, Registry::Of(handlers.clone().into()))?.base(base), &root)
 }
 
 /// Loads `store` and `lease` alone, for a command that only looks at the store and so needs no other secret.
@@ -79,3 +116,8 @@ fn folder_of(path: &Path) -> Result<PathBuf> {
     folder.pop();
     Ok(folder)
 }
+
+/// Compiles and runs the Rust in the manual.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/library.md")]
+struct Manual;

@@ -14,7 +14,10 @@ pub(crate) fn outbox(node: &Node, project: &mut Project) -> Result<()> {
     node.fields(|outbox| {
         outbox.set("routes", &mut project.routes, |all| all.named(Node::text))?;
         outbox.set("databases", &mut project.feeds, |all| match all.entries() {
-            Ok(entries) => entries.iter().map(|(name, node)| Ok((name.to_string(), feed(name, node)?))).collect(),
+            Ok(entries) => entries
+                .iter()
+                .map(|(name, node)| Ok((name.to_string(), node.read_by(|node| feed(name, node))?)))
+                .collect(),
             Err(_) if all.is_null() => Ok(Default::default()),
             Err(_) => Ok(all.names::<String>()?.iter().map(|it| (it.clone(), Feed::new(it, Preset::Recoup))).collect()),
         })

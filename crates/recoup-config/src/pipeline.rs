@@ -1,6 +1,6 @@
 //! Pipelines: their schedule and limits.
 
-use recoup::{Deadline, Error, Pipeline, Schedule, unknown_name};
+use recoup::{Deadline, Error, Pipeline, Schedule};
 
 use crate::{
     Result, alerts,
@@ -57,7 +57,7 @@ fn deadline(node: &Node) -> Result<Deadline> {
             "logical_time" => Ok(Deadline::AfterLogicalTime(wait)),
             "queued" => Ok(Deadline::AfterQueueing(wait)),
             "average_runtime" => Ok(Deadline::AfterAverage { runs: AVERAGED_RUNS, margin: wait }),
-            _ => Err(Error::usage(unknown_name("start", name, ["logical_time", "queued", "average_runtime"]))),
+            _ => Err(Error::unknown_choice("start", name, ["logical_time", "queued", "average_runtime"])),
         };
         let mut deadline =
             fields.get("from", |node| node.parse_with(from))?.unwrap_or(Deadline::AfterLogicalTime(wait));

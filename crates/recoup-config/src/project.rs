@@ -6,6 +6,7 @@ use crate::{
     Result, alerts,
     console::console,
     destination::destination,
+    handlers::Registry,
     outbox::outbox,
     pipeline::pipeline,
     retention::retention,
@@ -14,12 +15,10 @@ use crate::{
     yaml::{Fields, Node},
 };
 
-const DEFAULT_STORE: &str = "sqlite:recoup.db";
-
-pub(crate) fn whole(root: &Node) -> Result<Project> {
+pub(crate) fn whole(root: &Node, registry: Registry) -> Result<Project> {
     root.fields(|top| {
         let mut project = store(top)?;
-        rest(top, &mut project)?;
+        rest(top, &mut project, registry)?;
         Ok(project)
     })
 }
@@ -28,7 +27,7 @@ pub(crate) fn whole(root: &Node) -> Result<Project> {
 pub(crate) fn store_only(root: &Node) -> Result<Project> {
     root.fields(|top| {
         let project = store(top)?;
-        top.skim(|top| rest(top, &mut project.clone()))?;
+        top.skim(|top| rest(top, &mut project.clone(), Registry::Absent))?;
         Ok(project)
     })
 }
@@ -40,24 +39,23 @@ pub(crate) fn checked(project: Project, root: &Node) -> Result<Project> {
 }
 
 fn store(top: &mut Fields<'_>) -> Result<Project> {
-    let mut project = Project::new(DEFAULT_STORE);
+    let mut project = Project::default();
     top.set("store", &mut project.store, Node::secret)?;
     top.set("lease", &mut project.lease, Node::duration)?;
     Ok(project)
 }
 
-fn rest(top: &mut Fields<'_>, project: &mut Project) -> Result<()> {
+fn rest(top: &mut Fields<'_>, project: &mut Project, registry: Registry) -> Result<()> {
     let policies = Policies(top.get("policies", |all| all.named(policy))?.unwrap_or_default());
-    let mut shared = Shared { policies, presets: Defaults::presets() };
+    let mut shared = Shared { policies, registry, presets: Defaults::presets() };
     let presets = top.get("presets", |all| all.named(|node| node.fields(|fields| shared.settings(fields))))?;
     shared.presets.extend(presets.unwrap_or_default());
-    let policies = &shared.policies;
     top.set("databases", &mut project.databases, |all| all.named(Node::secret))?;
     top.get("console", |node| console(node, project))?;
     top.set("workers", &mut project.workers, Node::count)?;
     top.set("max_retry_delay", &mut project.max_retry_delay, Node::duration)?;
     top.set("defaults", &mut project.defaults, |node| node.fields(|fields| shared.settings(fields)))?;
-    top.set("destinations", &mut project.destinations, |all| all.named(|node| destination(node, policies)))?;
+    top.set("destinations", &mut project.destinations, |all| all.named(|node| destination(node, &shared)))?;
     top.get("outbox", |node| outbox(node, project))?;
     top.set("shutdown_grace", &mut project.shutdown_grace, Node::duration)?;
     top.get("alerts", |node| alerts::of_project(node, project))?;

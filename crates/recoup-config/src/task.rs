@@ -8,6 +8,7 @@ use recoup::{Action, Command, Defaults, Error, FollowUp, Notice, Task, handler::
 use crate::{
     Result,
     batch::batch,
+    handlers::Registry,
     http::{headers, method},
     retry::Policies,
     sql::sql,
@@ -17,6 +18,7 @@ use crate::{
 /// What tasks refer to by name.
 pub(crate) struct Shared {
     pub policies: Policies,
+    pub registry: Registry,
     pub presets: IndexMap<String, Defaults>,
 }
 
@@ -51,7 +53,7 @@ pub(crate) fn task(node: &Node, shared: &Shared) -> Result<Task> {
         fields.set("on_retry", &mut task.on_retry, callbacks)?;
         fields.set("on_failure", &mut task.on_failure, callbacks)?;
         fields.set("on_success", &mut task.on_success, callbacks)?;
-        task.action = action(fields, &["run", "sql", "http", "batch", "notify", "noop"])?;
+        task.action = action(fields, shared, &["run", "sql", "http", "batch", "notify", "noop", "handler"])?;
         Ok(task)
     })
 }
@@ -59,16 +61,17 @@ pub(crate) fn task(node: &Node, shared: &Shared) -> Result<Task> {
 fn follow_up(node: &Node, shared: &Shared) -> Result<FollowUp> {
     node.fields(|fields| {
         let settings = shared.settings(fields)?;
-        Ok(FollowUp { action: action(fields, &["run", "sql", "http", "notify"])?, settings })
+        Ok(FollowUp { action: action(fields, shared, &["run", "sql", "http", "notify", "handler"])?, settings })
     })
 }
 
-fn action(fields: &mut Fields<'_>, kinds: &[&'static str]) -> Result<Action> {
+fn action(fields: &mut Fields<'_>, shared: &Shared, kinds: &[&'static str]) -> Result<Action> {
     Ok(match fields.one_of(kinds)? {
         "run" => command(fields)?.into(),
         "sql" => sql(fields)?.into(),
         "http" => fields.need("http", request)?.into(),
-        "batch" => fields.need("batch", batch)?.into(),
+        "batch" => fields.need("batch", |node| batch(node, &shared.registry))?.into(),
+        "handler" => fields.need("handler", |node| shared.registry.task(node))?,
         "notify" => {
             Notice { to: fields.need("notify", Node::text)?, message: fields.get("message", Node::text_template)? }
                 .into()

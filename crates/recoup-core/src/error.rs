@@ -15,6 +15,7 @@ struct Inner {
     message: String,
     setting: Vec<String>,
     obstacle: Option<Obstacle>,
+    choices: Vec<&'static str>,
 }
 
 /// What stood in the way of a request that was well formed.
@@ -49,7 +50,8 @@ pub enum ErrorKind {
 impl Error {
     /// An error of any kind.
     pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
-        Self(Box::new(Inner { kind, message: message.to_string(), setting: Vec::new(), obstacle: None }))
+        let message = message.to_string();
+        Self(Box::new(Inner { kind, message, setting: Vec::new(), obstacle: None, choices: Vec::new() }))
     }
 
     /// An error of kind [`ErrorKind::Usage`].
@@ -65,6 +67,14 @@ impl Error {
     /// An error of kind [`ErrorKind::Usage`], for a command that does not suit the state that it found.
     pub fn conflict(message: impl fmt::Display) -> Self {
         Self::usage(message).blocked_by(Obstacle::Conflict)
+    }
+
+    /// An error of kind [`ErrorKind::Usage`], for a `what` called `name` that is none of a fixed set.
+    pub fn unknown_choice(what: &str, name: &str, choices: impl IntoIterator<Item = &'static str>) -> Self {
+        let choices = Vec::from_iter(choices);
+        let mut error = Self::usage(crate::unknown_name(what, name, &choices));
+        error.0.choices = choices;
+        error
     }
 
     /// An error of kind [`ErrorKind::Invalid`].
@@ -95,6 +105,11 @@ impl Error {
     /// Whether it began as [`Error::conflict`].
     pub fn is_conflict(&self) -> bool {
         self.0.obstacle == Some(Obstacle::Conflict)
+    }
+
+    /// The names that would have been right, if it began as [`Error::unknown_choice`].
+    pub fn choices(&self) -> &[&'static str] {
+        &self.0.choices
     }
 
     /// The message, without the setting's path.

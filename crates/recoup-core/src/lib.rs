@@ -2,6 +2,8 @@
 //!
 //! Nothing here does I/O, reads a clock or knows SQL: `now` is an argument, and effects are return values.
 
+#![deny(missing_docs)]
+
 pub mod breaker;
 mod chunk;
 pub mod course;

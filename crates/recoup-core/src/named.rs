@@ -49,7 +49,7 @@ macro_rules! named_enum {
             fn from_str(text: &str) -> $crate::Result<Self> {
                 match text {
                     $($text => Ok(Self::$variant),)+
-                    _ => Err($crate::Error::usage($crate::unknown_name($what, text, [$($text),+]))),
+                    _ => Err($crate::Error::unknown_choice($what, text, [$($text),+])),
                 }
             }
         }

@@ -2,7 +2,7 @@
 
 use std::{fmt, path::Path, str::FromStr};
 
-use recoup_core::{Columns, Error, Result, Text, named_enum, unknown_name};
+use recoup_core::{Columns, Error, Result, Text, named_enum};
 
 /// How to read a file. Each field has the name of its setting.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -280,6 +280,6 @@ impl FromStr for ColumnType {
     fn from_str(name: &str) -> Result<Self> {
         let names = Self::ALL.iter().map(|kind| kind.as_str());
         let found = Self::ALL.iter().copied().find(|kind| kind.as_str() == name);
-        found.ok_or_else(|| Error::usage(unknown_name("column type", name, names)))
+        found.ok_or_else(|| Error::unknown_choice("column type", name, names))
     }
 }

@@ -3,6 +3,8 @@
 //! [`Database`] opens a [`Tx`], and each other module adds the operations on its own tables to `Tx`. SQL is written
 //! once; what differs between SQLite, PostgreSQL and MySQL is in `driver` and `user`.
 
+#![deny(missing_docs)]
+
 mod audit;
 mod batches;
 #[cfg(test)]
@@ -30,7 +32,7 @@ mod vitals;
 pub use audit::AuditEntry;
 pub use batches::{Checkpoint, Skip, SkipFilter};
 pub use destinations::{DestinationOrders, Scales};
-pub use driver::{Database, Tx};
+pub use driver::{Database, StorePool, Tx};
 pub use events::{
     Backend, Backlog, CommitFailure, DueEvent, Event, EventFailure, EventFilter, EventPage, EventRecord, EventStatus,
     Hold, Message, NewEvent, Queue, Topics, Window,

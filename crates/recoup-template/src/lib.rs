@@ -13,6 +13,8 @@
 //! # Ok::<(), recoup_core::Error>(())
 //! ```
 
+#![deny(missing_docs)]
+
 mod compare;
 mod dates;
 mod expression;

@@ -45,6 +45,8 @@ pub(crate) struct Shared {
     pub meters: crate::vitals::Meters,
     /// The feeds that this process has paged about, each with its error.
     pub failing_feeds: Mutex<HashMap<String, Error>>,
+    /// Set in a drill.
+    pub stage: std::sync::OnceLock<Arc<crate::testing::Stage>>,
     found_version: usize,
     node: OnceCell<(Node, JoinSet<()>)>,
     databases: HashMap<String, OnceCell<Database>>,
@@ -95,6 +97,10 @@ impl Engine {
     pub async fn connect(project: Project) -> Result<Self> {
         let checked = Checked::new(&project)?;
         let store = connect(&project, project.store.expose()).await.map_err(|error| error.context("store"))?;
+        Self::on(project, checked, store).await
+    }
+
+    pub(crate) async fn on(project: Project, checked: Checked, store: Database) -> Result<Self> {
         let found_version = store.migrate().await?;
         let clock = match &project.clock {
             Some(clock) => clock.clone(),
@@ -118,6 +124,7 @@ impl Engine {
             failing_feeds: Mutex::default(),
             offers: Default::default(),
             meters: Default::default(),
+            stage: Default::default(),
             found_version,
             node: OnceCell::new(),
             turns: Mutex::default(),
@@ -201,9 +208,12 @@ impl Shared {
 }
 
 async fn connect(project: &Project, url: &str) -> Result<Database> {
-    // A task may read on one connection and write on another, and each destination has up to three loops.
-    let connections = 4 + 2 * project.workers + 3 * project.destinations.len();
-    Database::connect(url, &project.base, connections.try_into().unwrap_or(u32::MAX), project.lease).await
+    Database::connect(url, &project.base, connections(project), project.lease).await
+}
+
+/// A task may read on one connection and write on another, and each destination has up to three loops.
+pub(crate) fn connections(project: &Project) -> u32 {
+    (4 + 2 * project.workers + 3 * project.destinations.len()).try_into().unwrap_or(u32::MAX)
 }
 
 async fn beat(node: Node, clock: Clock) {

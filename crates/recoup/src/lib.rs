@@ -19,6 +19,20 @@
 //! assert_eq!(report.state, RunState::Success);
 //! # Ok(()) }
 //! ```
+//!
+//! | for | see |
+//! |---|---|
+//! | pipelines and tasks | [`Pipeline`], [`Task`] |
+//! | rows from files and queries | [`batch::Batch`] |
+//! | payments and other outside effects | [`batch::SendItems`], [`Destination`], [`handler::Handler`] |
+//! | events in your own transactions | [`outbox`] |
+//! | a service that has a pool already | [`Engine::connect_on`], [`Engine::serve`] |
+//! | Rust code that YAML names | [`Handlers`] |
+//! | tests in virtual time | [`testing::Drill`] |
+//!
+//! The cargo features `kafka`, `workbooks` and `email` are off by default.
+
+#![deny(missing_docs)]
 
 pub mod batch;
 pub mod browse;
@@ -26,6 +40,7 @@ mod clock;
 mod context;
 mod define;
 mod dispatch;
+mod embed;
 mod engine;
 mod explain;
 mod feed;
@@ -41,22 +56,24 @@ mod run;
 mod scheduler;
 mod sensitive;
 pub mod sheet;
+pub mod testing;
 mod trend;
 mod vitals;
 
 pub use async_trait::async_trait;
 pub use clock::Clock;
 pub use context::TaskContext;
-pub use define::Feed;
 pub use define::{Account, Console, Credential, Rights};
 pub use define::{
     Action, Alerts, Command, Defaults, Destination, Emit, FollowUp, Hook, Notice, Paging, Pipeline, Project, Retention,
     Secret, Sql, Target, Task,
 };
+pub use define::{Feed, Handlers};
 pub use engine::Engine;
 pub use explain::{DestinationPolicy, Explanation, Retry, TaskPolicy};
 pub use feed::FeedReport;
 pub use incident::{Alert, IncidentDetail, TestAnswer, Undelivered};
+pub use jiff;
 pub use query::{EventDetail, ItemDetail, ItemSummary, RunSummary};
 pub use recoup_core::{
     Decimal, Error, ErrorKind, MASKED, Map, Result, Row, Text, Value, as_money,
@@ -78,7 +95,7 @@ pub use recoup_core::{
 pub use recoup_store::{
     Attempt, AuditEntry, Backlog, FORMAT_VERSION, IncidentFilter, ItemFilter, RunFilter, Scales, Skip, SkipFilter, Sum,
 };
-pub use recoup_store::{DestinationOrders, EventFilter, EventPage, EventRecord, EventStatus};
+pub use recoup_store::{DestinationOrders, EventFilter, EventPage, EventRecord, EventStatus, StorePool};
 pub use recoup_template::{Expression, Scope, Template};
 pub use retention::PruneReport;
 pub use run::{Ending, LogEntry, LogTail, RunReport, RunRequest, Started, TaskProgress, TaskReport};

@@ -1,6 +1,7 @@
 //! The commands and their arguments. The comments here are the text of `--help`.
 
 pub(crate) mod cdc;
+pub(crate) mod drill;
 pub(crate) mod events;
 pub(crate) mod incidents;
 pub(crate) mod items;
@@ -25,6 +26,7 @@ use recoup::{Map, RunState, TaskState, batch::SkipClass};
 Examples:
   recoup demo                                   watch a settlement against a faulty bank
   recoup init payouts                           start a project
+  recoup drill settlement --down bank=3h        see what an outage would lead to
   recoup run settlement --param file=april.csv  run a pipeline, or take its run up again
   recoup items --state critical                 see what needs a person
 
@@ -96,6 +98,9 @@ pub(crate) enum Command {
         #[arg(long, value_name = "TIME")]
         from: Option<String>,
     },
+    /// See what happens if a task fails or a destination is down, in virtual time and touching nothing
+    #[command(after_help = drill::EXAMPLES)]
+    Drill(Box<drill::Drill>),
     /// Run a pipeline; the same command again takes the same run up
     #[command(after_help = "\
 Examples:
@@ -226,6 +231,18 @@ Examples:
     /// Remove what `retention` no longer keeps, as `serve` and `relay` do by themselves
     #[command(after_help = "Example:\n  recoup prune -c production.yaml")]
     Prune,
+    /// Print the configuration's JSON Schema, for completion in editors
+    #[command(after_help = "Example:\n  recoup schema > recoup.schema.json")]
+    Schema,
+    /// Print a script that completes commands and flags in a shell
+    #[command(after_help = "\
+Examples:
+  recoup completions bash > ~/.local/share/bash-completion/completions/recoup
+  recoup completions fish > ~/.config/fish/completions/recoup.fish")]
+    Completions {
+        /// Which shell
+        shell: clap_complete::Shell,
+    },
 }
 
 #[derive(Args)]
@@ -347,5 +364,22 @@ mod tests {
     #[test]
     fn the_arguments_are_consistent() {
         super::Cli::command().debug_assert();
+    }
+
+    #[test]
+    fn every_command_has_examples_and_they_parse() {
+        let mut commands = vec![super::Cli::command()];
+        while let Some(command) = commands.pop() {
+            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+            let examples = help.lines().filter_map(|line| line.strip_prefix("  ")?.split("  ").next());
+            let examples = examples.flat_map(|line| line.split(" && ")).filter(|line| line.starts_with("recoup "));
+            let examples: Vec<_> = examples.filter_map(|line| line.split(" > ").next()).collect();
+            assert!(!examples.is_empty(), "`{}` has no example", command.get_name());
+            for example in examples {
+                let parsed = super::Cli::command().try_get_matches_from(shlex::split(example).unwrap());
+                assert!(parsed.is_ok(), "{example}: {}", parsed.unwrap_err());
+            }
+            commands.extend(command.get_subcommands().cloned());
+        }
     }
 }

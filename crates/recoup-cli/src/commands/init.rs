@@ -9,19 +9,22 @@ use crate::{
     session::{DEFAULT_CONFIG, Session, quoted},
 };
 
-const FILES: [(&str, &str); 2] = [
-    (DEFAULT_CONFIG, include_str!("../../templates/init/recoup.yaml")),
-    ("payouts.csv", include_str!("../../templates/init/payouts.csv")),
-];
-
 pub(super) fn init(session: &mut Session, folder: &Path) -> Result {
-    write_project(session, folder, &FILES)?;
-    let [config, sample] = FILES.map(|(name, _)| folder.join(name).display().to_string());
-    session.out.either(&json!({ "files": [config, sample] }), &format!("Wrote {config} and {sample}. To try it:"));
+    let files = [
+        (DEFAULT_CONFIG, include_str!("../../templates/init/recoup.yaml")),
+        ("payouts.csv", include_str!("../../templates/init/payouts.csv")),
+        ("recoup.schema.json", &format!("{:#}\n", recoup_config::schema()?)),
+    ];
+    write_project(session, folder, &files)?;
+    let [config, sample, schema] = files.map(|(name, _)| folder.join(name).display().to_string());
+    let words = format!("Wrote {config}, {sample}, and {schema} for your editor. To try it:");
+    session.out.either(&json!({ "files": [config, sample, schema] }), &words);
     if folder != Path::new(".") {
         session.out.command(&change_to(folder));
     }
-    ["recoup check", "recoup run payouts"].iter().for_each(|command| session.out.command(command));
+    ["recoup check", "recoup run payouts", "recoup drill payouts --down bank=3h"]
+        .iter()
+        .for_each(|command| session.out.command(command));
     Ok(Exit::Success)
 }
 

@@ -2,6 +2,8 @@
 
 mod cdc;
 mod demo;
+mod drill;
+mod editors;
 mod events;
 mod incidents;
 mod init;
@@ -31,6 +33,9 @@ pub(crate) async fn dispatch(command: Command, session: &mut Session) -> Result 
         Command::Migrate { print: None } => project::migrate(session).await,
         Command::Migrate { print: Some(feed) } => project::print_schema(session, feed.as_deref()),
         Command::Explain { pipeline, from } => project::explain(session, &pipeline, from.as_deref()),
+        Command::Drill(args) => drill::drill(session, *args),
+        Command::Schema => editors::schema(session),
+        Command::Completions { shell } => editors::completions(session, shell),
         Command::Run(args) => run::run(session, args).await,
         Command::Serve(args) => serve::serve(session, args).await,
         Command::Schedules => schedules::schedules(session).await,

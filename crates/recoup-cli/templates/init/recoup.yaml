@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=recoup.schema.json
 # Reads payouts from a file and sends each once. Try `recoup check`, then `recoup run payouts`, twice.
 
 # Recoup keeps its own tables (recoup_*) beside yours. For PostgreSQL: postgres://user:password@host/database

@@ -4,6 +4,7 @@ mod cdc;
 #[cfg(feature = "kafka")]
 mod chaos;
 mod crashes;
+mod drill;
 mod events;
 mod examples;
 mod failures;

@@ -78,8 +78,37 @@ fn the_starter_project_runs_and_pays_once() {
     let (folder, commands) = (home.path().join("my payouts"), init.prints("cd 'my payouts'").suggestions());
     assert_eq!(exits(&folder, 0, commands[0]).stderr, "");
     exits(&folder, 0, commands[1]).prints("paid 4 370,525 3,705.25");
+    exits(&folder, 0, commands[2]).prints("oncall page");
+    let schema = fs::read_to_string(folder.join("recoup.schema.json")).unwrap();
+    assert_eq!(exits(home.path(), 0, "schema").stdout, schema);
+    assert!(fs::read_to_string(folder.join("recoup.yaml")).unwrap().contains("$schema=recoup.schema.json\n"));
     exits(&folder, 0, "run payouts --date 2020-01-01").prints("of these, paid earlier 4 370,525");
     assert_eq!(fs::read_to_string(folder.join("transfers.jsonl")).unwrap().lines().count(), 4);
+}
+
+#[test]
+fn bash_completes_commands_and_flags() {
+    let home = tempfile::tempdir().unwrap();
+    fs::write(home.path().join("script"), exits(home.path(), 0, "completions bash").stdout).unwrap();
+    let ask = r#". ./script; COMP_WORDS=(recoup drill --do); COMP_CWORD=2; _recoup recoup --do drill; echo "${COMPREPLY[@]}""#;
+    let mut bash = std::process::Command::new("bash");
+    assert_eq!(Running::start(bash.args(["-c", ask]).current_dir(home.path())).exits(0).stdout, "--down\n");
+    exits(home.path(), 2, "completions cmd").says("bash, elvish, fish, powershell, zsh");
+}
+
+#[test]
+fn no_color_turns_colour_off_on_a_terminal() {
+    let world = World::sqlite();
+    for arguments in ["--help", "explain settlement", "explain nothing"] {
+        let on_terminal = |no_color: &str| {
+            let mut script = std::process::Command::new("script");
+            script.args(["-qec", &format!("\"$RECOUP\" {arguments}"), "/dev/null"]).current_dir(world.path(""));
+            script.env_clear().envs(world.command("").get_envs().filter_map(|(name, value)| Some((name, value?))));
+            script.env("RECOUP", env!("CARGO_BIN_EXE_recoup")).env("TERM", "xterm").stdin(std::process::Stdio::null());
+            Running::start(script.env(no_color, "1")).wait().stdout
+        };
+        assert!(on_terminal("OTHER").contains('\x1b') && !on_terminal("NO_COLOR").contains('\x1b'), "{arguments}");
+    }
 }
 
 #[test]

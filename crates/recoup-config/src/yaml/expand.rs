@@ -18,25 +18,45 @@ pub(super) struct Variable {
     pub range: Range<usize>,
 }
 
+/// What becomes of a variable that has no value and no default.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Unset {
+    Refuse,
+    /// It stays as it is written, which does for any text that nobody will use.
+    Keep,
+}
+
 impl Node {
     /// This map, with the variables under these keys expanded.
     pub(crate) fn expand(&self, keys: &[&str], env: Env<'_>) -> Result<Self> {
+        self.expand_or(keys, env, Unset::Refuse)
+    }
+
+    pub(crate) fn expand_or(&self, keys: &[&str], env: Env<'_>, unset: Unset) -> Result<Self> {
         let mut entries = self.entries()?;
         for (_, value) in entries.iter_mut().filter(|(key, _)| keys.contains(&&***key)) {
-            value.expand_all(env)?;
+            value.expand_all(env, unset)?;
         }
         Ok(self.with_entries(entries))
     }
 
-    fn expand_all(&mut self, env: Env<'_>) -> Result<()> {
+    /// The first variable in this scalar that [`Unset::Keep`] has left as it is.
+    pub(super) fn kept_variable(&self) -> Option<&str> {
+        let Kind::Scalar(scalar) = &self.kind else { return None };
+        let is_kept = |it: &&Variable| scalar.text[it.range.clone()] == as_written(&it.name);
+        scalar.variables.iter().find(is_kept).map(|it| &*it.name)
+    }
+
+    fn expand_all(&mut self, env: Env<'_>, unset: Unset) -> Result<()> {
         match &mut self.kind {
             Kind::Scalar(scalar) if scalar.text.contains("${") => {
-                self.kind = Kind::Scalar(Rc::new(expand(&scalar.text, env).map_err(|message| self.error(message))?));
+                self.kind =
+                    Kind::Scalar(Rc::new(expand(&scalar.text, env, unset).map_err(|message| self.error(message))?));
                 Ok(())
             }
             Kind::Null | Kind::Scalar(_) => Ok(()),
-            Kind::List(items) => Rc::make_mut(items).iter_mut().try_for_each(|item| item.expand_all(env)),
-            Kind::Map(entries) => Rc::make_mut(entries).values_mut().try_for_each(|value| value.expand_all(env)),
+            Kind::List(items) => Rc::make_mut(items).iter_mut().try_for_each(|item| item.expand_all(env, unset)),
+            Kind::Map(entries) => Rc::make_mut(entries).values_mut().try_for_each(|value| value.expand_all(env, unset)),
         }
     }
 
@@ -50,7 +70,7 @@ impl Node {
             if ends_inside_tag(&written) {
                 return Err(self.error(format!("`${{{name}}}` is text, so it cannot be inside a template's braces")));
             }
-            written.push_str(&format!("${{{name}}}"));
+            written.push_str(&as_written(name));
             source.extend([before, &literal(&scalar.text[range.clone()])]);
             end = range.end;
         }
@@ -70,7 +90,11 @@ fn literal(text: &str) -> String {
     text.replace('{', "{% raw %}{{% endraw %}")
 }
 
-fn expand(written: &str, env: Env<'_>) -> std::result::Result<Scalar, String> {
+fn as_written(name: &str) -> String {
+    format!("${{{name}}}")
+}
+
+fn expand(written: &str, env: Env<'_>, unset: Unset) -> std::result::Result<Scalar, String> {
     let (mut text, mut variables, mut rest) = (String::new(), Vec::new(), written);
     while let Some((before, after)) = rest.split_once("${") {
         text.push_str(before);
@@ -92,6 +116,7 @@ fn expand(written: &str, env: Env<'_>) -> std::result::Result<Scalar, String> {
         }
         // As in a shell, the default also stands in for an empty value.
         let value = env(name).filter(|value| !value.is_empty() || default.is_none()).or(default.map(str::to_owned));
+        let value = value.or_else(|| (unset == Unset::Keep).then(|| as_written(name)));
         let value = value.ok_or_else(|| format!("the environment variable `{name}{}", crate::error::NOT_SET))?;
         variables.push(Variable { name: name.to_owned(), range: text.len()..text.len() + value.len() });
         text.push_str(&value);

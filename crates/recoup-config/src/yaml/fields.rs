@@ -2,7 +2,7 @@
 
 use recoup::unknown_name;
 
-use super::{Entries, Node};
+use super::{Entries, Node, probe::Ask};
 use crate::{ConfigError, Result};
 
 /// The settings in one map.
@@ -16,7 +16,9 @@ impl Node {
     /// Reads this map with `read`, and refuses any key that `read` did not ask for.
     pub(crate) fn fields<T>(&self, read: impl FnOnce(&mut Fields<'_>) -> Result<T>) -> Result<T> {
         let mut fields = Fields { node: self, entries: self.entries()?, known: Vec::new() };
-        let value = read(&mut fields)?;
+        let value = read(&mut fields);
+        self.asked(|| Ask::Keys(fields.known.clone()));
+        let value = value?;
         fields.unknown_key().map_or(Ok(value), Err)
     }
 }
@@ -27,7 +29,7 @@ impl Fields<'_> {
         if !self.known.contains(&key) {
             self.known.push(key);
         }
-        self.entries.get(key).map(read).transpose()
+        self.entries.get(key).map(|node| node.read_by(read)).transpose()
     }
 
     /// An optional setting that replaces the default in `target`.
@@ -46,6 +48,7 @@ impl Fields<'_> {
     /// A required setting.
     pub(crate) fn need<T>(&mut self, key: &'static str, read: impl FnOnce(&Node) -> Result<T>) -> Result<T> {
         let value = self.get(key, read)?;
+        self.node.asked(|| Ask::Needed(key));
         value.ok_or_else(|| self.misspelt(&[key]).unwrap_or_else(|| self.node.error(format!("`{key}` is missing"))))
     }
 
@@ -65,6 +68,7 @@ impl Fields<'_> {
     /// Which one of `keys` the map has. Ask for the keys that they all share first, for a better message.
     pub(crate) fn one_of(&mut self, keys: &[&'static str]) -> Result<&'static str> {
         self.allow(keys);
+        self.node.asked(|| Ask::OneOf(keys.to_vec()));
         let mut given =
             self.entries.iter().filter_map(|(key, value)| Some((*keys.iter().find(|it| ***it == **key)?, value)));
         match (given.next(), given.next()) {

@@ -5,7 +5,7 @@ use std::{str::FromStr, time::Duration};
 use indexmap::IndexMap;
 use recoup::{Expression, Secret, Template, Value};
 
-use super::{Entries, Kind, Node, Scalar};
+use super::{Entries, Kind, Node, Scalar, probe::Ask};
 use crate::{ConfigError, Result};
 
 impl Node {
@@ -27,12 +27,13 @@ impl Node {
     }
 
     pub(crate) fn bool(&self) -> Result<bool> {
-        self.convert("`true` or `false`", as_bool)
+        self.narrowed(self.convert("`true` or `false`", as_bool), Ask::Bool)
     }
 
     /// A whole number that is not negative.
     pub(crate) fn count<T: TryFrom<u64>>(&self) -> Result<T> {
-        let count: u64 = self.convert("a whole number, 0 or more", |text| text.parse().ok())?;
+        let count = self.convert("a whole number, 0 or more", |text| text.parse().ok());
+        let count: u64 = self.narrowed(count, Ask::Count)?;
         T::try_from(count).map_err(|_| self.error("the number is too large"))
     }
 
@@ -42,16 +43,20 @@ impl Node {
 
     /// One of the library's types that are read from text.
     pub(crate) fn parse<T: FromStr<Err = recoup::Error>>(&self) -> Result<T> {
-        self.parse_with(str::parse)
+        self.narrowed(self.parse_with(str::parse), Ask::Exactly)
     }
 
     pub(crate) fn parse_with<T>(&self, parse: impl FnOnce(&str) -> recoup::Result<T>) -> Result<T> {
-        parse(&self.scalar()?.text).map_err(|error| self.locate(&error))
+        parse(&self.scalar()?.text).map_err(|error| {
+            self.asked(|| Ask::Choices(error.choices().to_vec()));
+            self.locate(&error)
+        })
     }
 
     /// A scalar that `convert` accepts, or else an error that says what is `expected`.
     pub(crate) fn convert<T>(&self, expected: &str, convert: impl FnOnce(&str) -> Option<T>) -> Result<T> {
         let Kind::Scalar(scalar) = &self.kind else { return Err(self.wrong_type(expected)) };
+        self.asked(|| Ask::Text);
         convert(&scalar.text).ok_or_else(|| self.error(format!("expected {expected}")))
     }
 
@@ -82,7 +87,10 @@ impl Node {
         match &self.kind {
             Kind::List(items) => match items.windows(2).find(|pair| pair[0].is_cut_off_before(&pair[1])) {
                 Some(pair) => Err(pair[0].error("inside `[ ]`, text with a comma needs quotes")),
-                None => items.iter().map(read).collect(),
+                None => {
+                    self.asked(|| Ask::Items);
+                    items.iter().map(|item| item.read_by(&mut read)).collect()
+                }
             },
             _ => Ok(vec![read(self)?]),
         }
@@ -104,25 +112,32 @@ impl Node {
         K: for<'a> From<&'a str> + std::hash::Hash + Eq,
     {
         let entries = if self.is_null() { Entries::new() } else { self.entries()? };
-        entries.iter().map(|(name, value)| Ok((K::from(name), read(value)?))).collect()
+        entries.iter().map(|(name, value)| Ok((K::from(name), value.read_by(&mut read)?))).collect()
     }
 
     pub(crate) fn entries(&self) -> Result<Entries> {
         match &self.kind {
-            Kind::Map(entries) => Ok(Entries::clone(entries)),
+            Kind::Map(entries) => {
+                self.asked(|| Ask::Entries);
+                Ok(Entries::clone(entries))
+            }
             _ => Err(self.wrong_type("a map of `key: value`")),
         }
     }
 
     pub(super) fn scalar(&self) -> Result<&Scalar> {
         match &self.kind {
-            Kind::Scalar(scalar) => Ok(scalar),
+            Kind::Scalar(scalar) => {
+                self.asked(|| Ask::Text);
+                Ok(scalar)
+            }
             Kind::Map(_) => Err(self.error("expected text, found a map; text with `: ` or `{` in it needs quotes")),
             _ => Err(self.wrong_type("text")),
         }
     }
 
     fn typed(&self, text: &dyn Fn(&Self) -> Result<String>) -> Result<Value> {
+        self.asked(|| Ask::Anything);
         Ok(match &self.kind {
             Kind::Null => Value::Null,
             Kind::Scalar(scalar) if scalar.bare => match self.bare_value(&scalar.text)? {

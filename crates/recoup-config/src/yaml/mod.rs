@@ -6,9 +6,11 @@ mod expand;
 mod fields;
 mod getters;
 mod parse;
+pub(crate) mod probe;
 
 use std::{fmt, path::PathBuf, rc::Rc};
 
+pub(crate) use expand::Unset;
 use expand::Variable;
 pub(crate) use fields::Fields;
 use indexmap::IndexMap;
@@ -22,6 +24,8 @@ const UNEXPANDED: &str = " (variables expand only under `store`, `databases` and
 pub(crate) struct Source {
     pub path: PathBuf,
     pub text: String,
+    /// What readers have asked of its one value, if it is a probe.
+    pub asks: Option<std::cell::RefCell<Vec<probe::Ask>>>,
 }
 
 /// A place in a file. Lines count from 1 and columns from 0.
@@ -64,6 +68,12 @@ impl Node {
     /// A mistake in this value.
     pub(crate) fn error(&self, message: impl fmt::Display) -> ConfigError {
         let key = self.key.as_ref().map(|(key, _)| format!("{key}: ")).unwrap_or_default();
+        if let Some(name) = self.kept_variable() {
+            return ConfigError::at(
+                &self.place,
+                format!("{key}the environment variable `{name}{}", crate::error::NOT_SET),
+            );
+        }
         let is_unexpanded = matches!(&self.kind, Kind::Scalar(it) if it.bare && it.text.starts_with("${"));
         let message = message.to_string();
         let hint = if is_unexpanded && !message.contains("variable") { UNEXPANDED } else { "" };

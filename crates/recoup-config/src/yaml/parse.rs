@@ -44,7 +44,7 @@ fn read_text(path: &Path) -> Result<Rc<Source>> {
         return Err(ConfigError::unreadable(path, "it is larger than the limit of 4 MiB"));
     }
     let text = String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned();
-    let source = Rc::new(Source { path: path.to_owned(), text });
+    let source = Rc::new(Source { path: path.to_owned(), text, asks: None });
     let Err(error) = std::str::from_utf8(&bytes) else { return Ok(source) };
     let line = bytes[..error.valid_up_to()].split(|byte| *byte == b'\n').count();
     Err(ConfigError::at(&Place { source, line, column: 0 }, "this line is not UTF-8; save the file as UTF-8"))

@@ -3,9 +3,11 @@
 mod cdc;
 mod console;
 mod errors;
+mod handlers;
 mod includes;
 mod manual;
 mod mapping;
+mod schema;
 mod secrets;
 mod yaml;
 

@@ -1,6 +1,7 @@
 //! Connections and transactions, the same on SQLite, PostgreSQL and MySQL.
 
 mod args;
+mod embedded;
 pub(crate) mod mysql;
 pub(crate) mod postgres;
 mod record;
@@ -15,6 +16,7 @@ use std::{
 };
 
 pub(crate) use args::{Arg, Filter, Rows, args};
+pub use embedded::StorePool;
 use futures_util::{
     StreamExt, TryFutureExt, TryStreamExt,
     stream::{self, BoxStream},

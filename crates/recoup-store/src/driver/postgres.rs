@@ -9,7 +9,7 @@ use std::{
 use futures_util::TryStreamExt;
 use recoup_core::{Error, ErrorKind, Result};
 use sqlx::{
-    Arguments, AssertSqlSafe, ConnectOptions, Connection as _, Executor, Postgres, SqlSafeStr,
+    Arguments, AssertSqlSafe, ConnectOptions, Connection as _, Executor, PgConnection, Postgres, SqlSafeStr,
     postgres::{PgArguments, PgConnectOptions, PgDatabaseError, PgPoolOptions, PgSeverity, PgTransactionManager},
     query::Query,
 };
@@ -118,6 +118,15 @@ impl Pool {
         // A pool hides why it cannot connect, so the first connection is made by hand.
         let first = tokio::time::timeout(CONNECT_TIMEOUT, options.connect()).await;
         let mut first = first.map_err(|_| Error::failed(NO_ANSWER))?.map_err(super::translate)?;
+        let pool = PgPoolOptions::new().max_connections(connections).acquire_timeout(CONNECT_TIMEOUT);
+        let connections = Connections::new(pool.test_before_acquire(false).connect_lazy_with(options));
+        let opened = Self::on(connections, &mut first, idle_limit).await;
+        let _ = first.close().await;
+        opened
+    }
+
+    /// Learns from `first` how to begin transactions on `connections`.
+    pub(super) async fn on(connections: Connections, first: &mut PgConnection, idle_limit: Duration) -> Result<Self> {
         if first.server_version_num().is_some_and(|version| version < OLDEST_SERVER) {
             return Err(Error::failed("Recoup needs PostgreSQL 14 or later"));
         }
@@ -127,7 +136,7 @@ impl Pool {
         );
         // A stricter setting, such as remote_apply, is left alone.
         let durability: String =
-            sqlx::query_scalar("show synchronous_commit").fetch_one(&mut first).await.map_err(super::translate)?;
+            sqlx::query_scalar("show synchronous_commit").fetch_one(&mut *first).await.map_err(super::translate)?;
         let durability = if durability == "remote_apply" { "remote_apply" } else { "on" };
         begin += &format!("; set local synchronous_commit = {durability}");
         let mut begin_snapshot = "begin isolation level repeatable read read only".to_owned();
@@ -136,11 +145,10 @@ impl Pool {
         if first.execute(AssertSqlSafe(format!("begin{notice_death}; rollback"))).await.is_ok() {
             begin += notice_death;
             begin_snapshot += notice_death;
+        } else {
+            first.execute("rollback").await.map_err(super::translate)?;
         }
         begin += &format!("; {}", Planner::Ours.script());
-        let _ = first.close().await;
-        let pool = PgPoolOptions::new().max_connections(connections).acquire_timeout(CONNECT_TIMEOUT);
-        let connections = Connections::new(pool.test_before_acquire(false).connect_lazy_with(options));
         Ok(Self {
             connections,
             durability,

@@ -14,6 +14,8 @@ use sqlx::{PgConnection, PgPool, Postgres, pool::PoolConnection};
 pub(crate) struct Connections {
     pool: PgPool,
     shelf: Arc<Mutex<Shelf>>,
+    /// Whether the pool is an application's, which closes it itself and must get every connection back.
+    is_borrowed: bool,
 }
 
 #[derive(Default)]
@@ -34,7 +36,11 @@ struct Waiting<'a>(&'a Connections);
 
 impl Connections {
     pub(super) fn new(pool: PgPool) -> Self {
-        Self { pool, shelf: Arc::default() }
+        Self { pool, shelf: Arc::default(), is_borrowed: false }
+    }
+
+    pub(super) fn borrowed(pool: PgPool) -> Self {
+        Self { is_borrowed: true, ..Self::new(pool) }
     }
 
     pub(super) async fn acquire(&self) -> sqlx::Result<Lent> {
@@ -50,6 +56,9 @@ impl Connections {
     }
 
     pub(super) async fn close(&self) {
+        if self.is_borrowed {
+            return;
+        }
         let closed = self.pool.close();
         self.shelf().spare = None;
         closed.await;
@@ -103,7 +112,8 @@ impl DerefMut for Lent {
 impl Drop for Lent {
     fn drop(&mut self) {
         let mut shelf = self.from.shelf();
-        if self.is_idle && shelf.waiting == 0 && shelf.spare.is_none() && !self.from.pool.is_closed() {
+        let may_keep = !self.from.is_borrowed && !self.from.pool.is_closed();
+        if self.is_idle && shelf.waiting == 0 && shelf.spare.is_none() && may_keep {
             shelf.spare = self.connection.take();
         }
     }

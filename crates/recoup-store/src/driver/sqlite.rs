@@ -80,9 +80,13 @@ pub(super) fn check(path: &str) -> Result<()> {
 
 impl Pool {
     pub(super) async fn open(path: &Path, readers: u32) -> Result<Self> {
+        Self::open_with(path, readers, SqliteSynchronous::Full).await
+    }
+
+    pub(super) async fn open_with(path: &Path, readers: u32, synchronous: SqliteSynchronous) -> Result<Self> {
         let options = SqliteConnectOptions::new()
             .filename(path)
-            .synchronous(SqliteSynchronous::Full)
+            .synchronous(synchronous)
             .pragma("fullfsync", "on")
             .statement_cache_capacity(128)
             .row_buffer_size(1024)
@@ -122,6 +126,10 @@ impl Pool {
     pub(super) async fn writer(&self) -> Result<Connection> {
         let inner = self.writer.acquire().await.map_err(super::translate)?;
         Ok(Connection { inner, aborted: Some(Arc::clone(&self.writer_aborted)) })
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        [&self.writer, &self.readers].iter().all(|pool| pool.size() as usize == pool.num_idle())
     }
 
     pub(super) async fn close(&self) {

@@ -4,6 +4,7 @@
 
 mod ahead;
 mod books;
+mod builders;
 mod check;
 mod execute;
 pub(crate) mod journal;
@@ -13,6 +14,7 @@ pub(crate) mod script;
 mod send;
 mod sink;
 mod source;
+mod typed;
 mod write;
 
 use std::sync::Arc;
@@ -31,7 +33,7 @@ pub use recoup_store::Tx;
 use recoup_store::to_json;
 pub use send::SendItems;
 pub use sink::{FileFormat, FileSink, Sink, TableSink, Writer, spreadsheet_safe};
-pub use source::{FileSource, Finished, Reader, Source, SqlSource};
+pub use source::{FileSource, Finished, Reader, Rows, Source, SqlSource};
 
 pub use crate::define::Names;
 use crate::{Emit, Expression, Template, Text};

@@ -1,11 +1,13 @@
 //! What a user describes: the project, its destinations, pipelines and tasks.
 
 mod action;
+mod builders;
 mod cdc;
 mod check;
 mod console;
 mod destination;
 mod feed;
+mod handlers;
 mod hook;
 mod names;
 mod pipeline;
@@ -21,6 +23,7 @@ pub(crate) use check::{Checked, Outlet, Under};
 pub use console::{Account, Console, Credential, Rights};
 pub use destination::{Destination, Target};
 pub use feed::Feed;
+pub use handlers::Handlers;
 pub use hook::{Emit, Hook};
 pub(crate) use hook::{is_key, render_key};
 pub use names::Names;

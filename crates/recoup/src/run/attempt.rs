@@ -53,14 +53,17 @@ impl From<Interruption> for Verdict {
 
 /// Makes the attempt, unless its timeout or an interruption comes first.
 pub(super) async fn attempt(held: Held, interruptions: watch::Receiver<Option<Interruption>>) -> Ended {
-    let mut ended = interruptible(&held, interruptions).await;
+    let mut ended = match held.context.shared.stage.get() {
+        Some(stage) => Box::pin(super::rehearsal::attempt(stage, &held, interruptions)).await,
+        None => interruptible(&held, interruptions).await,
+    };
     if let Verdict::Failed(_, error) = &mut ended.verdict {
         *error = held.context.mask(&ended.outputs).error(error.clone());
     }
     ended
 }
 
-async fn interruptible(held: &Held, mut interruptions: watch::Receiver<Option<Interruption>>) -> Ended {
+pub(super) async fn interruptible(held: &Held, mut interruptions: watch::Receiver<Option<Interruption>>) -> Ended {
     let planned = held.context.planned();
     let interrupted = async {
         let timeout = async {

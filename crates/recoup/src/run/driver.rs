@@ -208,6 +208,7 @@ impl<'a> Driver<'a> {
                     self.shared.new_events.send_replace(());
                 }
             }
+            self.shared.stage.get().inspect(|stage| stage.saw(&self.course.board));
             self.course.board.saved();
             self.course.news.clear();
             self.logs.clear();

@@ -7,6 +7,7 @@ mod driver;
 mod edits;
 mod log;
 mod outside;
+mod rehearsal;
 mod report;
 mod request;
 mod stored;

@@ -3,6 +3,8 @@
 mod batch_model;
 mod batches;
 mod browsing;
+mod drills;
+mod embedding;
 mod items;
 mod limits;
 mod operators;

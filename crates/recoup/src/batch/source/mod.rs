@@ -1,11 +1,13 @@
 //! Where a batch's rows come from.
 
 mod file;
+mod rows;
 mod sql;
 
 use async_trait::async_trait;
 pub use file::FileSource;
 pub use recoup_files::Finished;
+pub use rows::Rows;
 pub use sql::SqlSource;
 
 use super::{Chunk, Columns, Names};
