@@ -93,9 +93,10 @@ impl Bank {
         self.books.lock().deduplicated.clone()
     }
 
-    /// How many requests have met a fault.
-    pub fn faults_met(&self) -> usize {
-        self.books.lock().faults_met
+    /// How many requests it has seen, and how many of them met a fault.
+    pub fn traffic(&self) -> (usize, usize) {
+        let books = self.books.lock();
+        (books.requests.len(), books.faults_met)
     }
 
     /// Every transfer request and lookup that it has seen, oldest first.

@@ -149,16 +149,16 @@ async fn strike(world: &World, targets: &Targets, kind: Kind, mut dice: Rng) -> 
             proxy.disarm();
             Ok(proxy.cuts() > before)
         }
-        (Kind::BankOutage, _) => Ok(spell(length, |on| bank.set_down(on), || bank.faults_met()).await),
+        (Kind::BankOutage, _) => Ok(spell(length, |on| bank.set_down(on), || bank.traffic()).await),
         (Kind::BankLostReplies, _) => {
             let rates = |on| if on { LOST_REPLIES.into() } else { Vec::new() };
             let set = |on| bank.set_behaviour(Behaviour { rates: rates(on), ..healthy_bank(&world.options) });
-            Ok(spell(length, set, || bank.faults_met()).await)
+            Ok(spell(length, set, || bank.traffic()).await)
         }
         (Kind::ConsumerOutage | Kind::ConsumerLostReplies, _) => {
             let trouble = if kind == Kind::ConsumerOutage { Trouble::Down } else { Trouble::Flaky };
             let set = |on: bool| world.consumer.log().trouble = on.then_some(trouble);
-            Ok(spell(length, set, || world.consumer.log().troubled).await)
+            Ok(spell(length, set, || world.consumer.traffic()).await)
         }
         (Kind::BrokerOutage, Some(broker)) => {
             broker.set_down(true)?;
@@ -174,15 +174,17 @@ async fn strike(world: &World, targets: &Targets, kind: Kind, mut dice: Rng) -> 
     }
 }
 
-/// Keeps a trouble on for `length` from the first request that it meets. False if none comes.
-async fn spell(length: Duration, set: impl Fn(bool), requests_met: impl Fn() -> usize) -> bool {
-    let before = requests_met();
-    set(true);
-    if wait_for(AMBUSH, || requests_met() > before).await {
+/// Waits for traffic, and turns a trouble on for `length`. True if a request met it.
+///
+/// One that lay in wait would fail each probe of an open breaker, and the work would stand still.
+async fn spell(length: Duration, set: impl Fn(bool), traffic: impl Fn() -> (usize, usize)) -> bool {
+    let (requests, troubled) = traffic();
+    if wait_for(AMBUSH, || traffic().0 > requests + 1).await {
+        set(true);
         sleep(length).await;
+        set(false);
     }
-    set(false);
-    requests_met() > before
+    traffic().1 > troubled
 }
 
 async fn strike_node(world: &World, kind: Kind, mut dice: Rng) -> Result<bool> {

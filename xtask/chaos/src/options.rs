@@ -48,7 +48,7 @@ pub struct Options {
     #[arg(long, default_value_t = 500, value_parser = value_parser!(u32).range(2..))]
     pub(crate) job_size: u32,
     /// Requests to the bank at once.
-    #[arg(long, default_value_t = 32, value_parser = value_parser!(u16).range(1..=10_000))]
+    #[arg(long, default_value_t = 32, value_parser = value_parser!(u16).range(1..=9_999))]
     pub(crate) concurrency: u16,
     /// Events a second from the outside writer.
     #[arg(long, default_value_t = 200, value_parser = value_parser!(u32).range(10..))]
@@ -67,6 +67,10 @@ pub struct Options {
 pub(crate) enum Feature {
     /// Most events go to Kafka. Otherwise all go over HTTP.
     Kafka,
+    /// All nodes send to the bank at once.
+    PerNode,
+    /// Finished work is pruned within seconds.
+    Retention,
 }
 
 impl Options {

@@ -3,7 +3,7 @@
 use std::{fs, path::Path};
 
 use super::Broker;
-use crate::{Options, Result};
+use crate::{Options, Result, options::Feature};
 
 pub(super) const TRUE_CLOCK: &str = "recoup.yaml";
 pub(super) const SKEWED_CLOCK: &str = "skewed.yaml";
@@ -15,9 +15,14 @@ pub(super) fn write(options: &Options, folder: &Path, broker: Option<&Broker>) -
         Some(broker) => format!("kafka: {{ brokers: '{}' }}", broker.address),
         None => "http: { url: '${CONSUMER}/events' }\n    concurrency: 64".to_owned(),
     };
+    let concurrency = match (options.uses(Feature::PerNode), options.concurrency.div_ceil(3)) {
+        (true, each) => format!("concurrency: {}\n    concurrency_per_node: {each}", 3 * each),
+        (false, _) => format!("concurrency: {}", options.concurrency),
+    };
     let text = include_str!("recoup.yaml")
         .replace("<lease>", &format!("{}ms", options.lease_ms))
-        .replace("<concurrency>", &options.concurrency.to_string())
+        .replace("<concurrency>", &concurrency)
+        .replace("<retention>", if options.uses(Feature::Retention) { "3s" } else { "forever" })
         .replace("<stream>", &stream);
     fs::write(folder.join(TRUE_CLOCK), text.replace("<outbox>", OUTBOX))?;
     // librdkafka sleeps by a call that libfaketime does not shift, so there a skewed node leaves the outbox to others.

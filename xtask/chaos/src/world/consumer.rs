@@ -26,11 +26,10 @@ pub(crate) struct Consumer {
 #[derive(Default)]
 pub(crate) struct Log {
     pub trouble: Option<Trouble>,
-    /// How many requests have met trouble.
-    pub troubled: usize,
     pub arrivals: Vec<Arrival>,
     pub pages: Vec<Page>,
     requests: usize,
+    troubled: usize,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -48,6 +47,12 @@ impl Consumer {
         let routes = Router::new().route("/events", post(event)).route("/pages", post(page));
         tokio::spawn(axum::serve(listener, routes.with_state(Arc::clone(&log))).into_future());
         Ok(Self { url, log })
+    }
+
+    /// How many requests it has seen, and how many of them met trouble.
+    pub(crate) fn traffic(&self) -> (usize, usize) {
+        let log = self.log();
+        (log.requests, log.troubled)
     }
 
     pub(crate) fn log(&self) -> MutexGuard<'_, Log> {

@@ -2,6 +2,7 @@
 store: ${STORE}&application_name=${PROCESS}
 lease: <lease>
 shutdown_grace: 2s
+retention: <retention>
 
 console:
   listen: 127.0.0.1:0
@@ -24,7 +25,7 @@ destinations:
         absent: response.status == 404 and response.json.code == "NO_SUCH_TRANSFER"
         after: 1s
     timeout: 2s
-    concurrency: <concurrency>
+    <concurrency>
     retry: quick
     breaker: { page_after: 1s }
   shop:
