@@ -1,4 +1,4 @@
-//! Installing PostgreSQL, MariaDB, Chromium and libfaketime for the tests.
+//! Installing PostgreSQL, MariaDB, PgBouncer, Chromium and libfaketime for the tests.
 
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -7,7 +7,7 @@ use std::{env, fs};
 
 use testbed::{
     CHROMEDRIVER, CHROMIUM, MYSQL_BIN_VARIABLE, OLDEST_POSTGRES, POSTGRES_BIN_VARIABLE, faketime_dir, find_faketime,
-    find_mariadb, find_postgres, find_program, install_dir, is_root, mariadb_dir,
+    find_mariadb, find_pgbouncer, find_postgres, find_program, install_dir, is_root, mariadb_dir, pgbouncer_dir,
 };
 
 use crate::command::{Result, read, run};
@@ -51,6 +51,15 @@ pub(crate) fn ensure_faketime() -> Result {
         install(&faketime_dir(), &["libfaketime"], &["libfaketime"])?;
     }
     Ok(find_faketime().map(drop)?)
+}
+
+/// Installs PgBouncer if it is missing and there is apt. Otherwise the tests that need it fail, and say why.
+pub(crate) fn ensure_pgbouncer() -> Result {
+    if find_pgbouncer().is_ok() || !is_on_path("apt-get") {
+        return Ok(());
+    }
+    eprintln!("Installing PgBouncer for the tests");
+    if is_root() { install_debian(&["pgbouncer"]) } else { unpack_debian(emptied(&pgbouncer_dir())?, &["pgbouncer"]) }
 }
 
 /// Installs the browser if it is missing and apt can. Otherwise the one test that needs it fails, and says why.

@@ -8,6 +8,7 @@ use crate::install;
 pub(crate) fn run(args: impl Iterator<Item = OsString>) -> Result {
     install::ensure_postgres()?;
     install::ensure_mariadb()?;
+    install::ensure_pgbouncer()?;
     install::ensure_chromium()?;
     install::ensure_faketime()?;
     let args: Vec<_> = args.collect();

@@ -39,6 +39,8 @@ pub enum ErrorKind {
     Constraint,
     /// A deadlock, a busy database or a lost connection: the same transaction may succeed if replayed.
     Transient,
+    /// A database has no room to write. Nothing of the transaction was stored.
+    Full,
     /// Another process has taken over this work.
     Replaced,
     /// A task's failure that no retry can mend.

@@ -18,6 +18,7 @@ pub mod incident;
 mod json;
 mod named;
 mod number;
+pub mod pace;
 pub mod retry;
 pub mod schedule;
 pub mod skip;

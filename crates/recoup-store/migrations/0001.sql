@@ -1,14 +1,19 @@
 -- Times are microseconds since 1970, except in the two queues that other programs read.
 -- Words in braces are filled in by each driver.
 
+-- Each process that works on the store. Its `profile` says which work it can do.
 create table recoup_node (
     id {id},
     host text not null,
     pid bigint not null,
-    alive_until bigint not null
+    joined_at bigint not null,
+    seen_at bigint not null,
+    alive_until bigint not null,
+    has_left bigint not null default 0,
+    profile text not null
 );
 
--- The right to drive one run or one destination. Every change of owner raises the epoch.
+-- The right to drive one run or one destination. A takeover raises the epoch, and a release deletes the row.
 create table recoup_lease (
     id {id},
     name text not null unique,
@@ -53,6 +58,8 @@ create index recoup_run_recent on recoup_run ((state || ''), started_at, id);
 create index recoup_run_recent_of on recoup_run (pipeline, (state || ''), started_at, id);
 create index recoup_run_logical on recoup_run (pipeline, logical_time);
 create index recoup_run_ready on recoup_run (pipeline, logical_time, id) where state = 'queued' and waiting_for is null;
+create index recoup_run_begun on recoup_run (pipeline, logical_time, id)
+    where state = 'queued' and waiting_for is null and began_at is not null;
 create index recoup_run_waiting on recoup_run (pipeline, logical_time, id)
     where state = 'queued' and waiting_for is not null;
 create index recoup_run_active on recoup_run (pipeline) where state in ('running', 'settling');

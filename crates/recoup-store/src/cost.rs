@@ -51,6 +51,8 @@ const FILL: &str = "
         select 'r' || n, 'pay', case when n <= 150000 then 'success' when n <= 170000 then 'failed' else 'queued' end,
             n, '2027-01-01', 0, n, '{}', n, n, n from n;
     update recoup_run set waiting_for = 'the run before' where logical_time between 170001 and 185000;
+    update recoup_run set began_at = null where logical_time between 185001 and 199990;
+    insert into recoup_lease (name, node, epoch) select 'run:r' || n, n, 1 from n where n <= 20000;
     insert into recoup_run_alarm select 'r' || n, 'pipeline:pay' from n where n <= 20000;
     insert into recoup_incident (uid, cause, state, summary, occurrences, opened_at, last_at, resolved_at)
         select '', 'events', 'closed', '', 1, n, n, n from n where n <= 20000;
@@ -85,6 +87,8 @@ const READS: &[(&str, Operation)] = operations![tx:
     tx.queued_pipelines(crate::Queued::Waiting),
     tx.queued_runs("pay", crate::Queued::Ready, None, 16),
     tx.queued_runs("pay", crate::Queued::Waiting, None, 16),
+    tx.queued_runs("pay", crate::Queued::Begun, None, 16),
+    tx.holdings(&["run:r7", "run:none"]),
     tx.runs_of_same_day(&a_run(), 10),
     tx.running_beside(&a_run()),
     tx.run_before(&a_run()),

@@ -18,6 +18,7 @@ mod incidents;
 mod items;
 mod leases;
 mod migrate;
+mod nodes;
 mod pipelines;
 mod receipts;
 pub mod replication;
@@ -42,8 +43,9 @@ pub use incidents::{Concerned, IncidentFilter, ItemGroup, Retries};
 pub use items::{
     Attempt, Item, ItemFilter, ItemSums, KeyRule, KnownKey, NewItem, OpenItems, Place, Release, Submission, Sum, Wanted,
 };
-pub use leases::{Lease, Node};
+pub use leases::{Holding, Lease};
 pub use migrate::FORMAT_VERSION;
+pub use nodes::{Member, Node};
 pub use pipelines::PipelineState;
 pub use receipts::Receipt;
 pub use recoup_core::course::{Run, Task};

@@ -9,12 +9,9 @@ use recoup_core::{Error, ErrorKind, Result};
 
 use crate::{
     Database, Lease, Node, Tx,
-    driver::{Pool, Rows, args, sqlite},
-    leases::Ticket,
+    driver::{Pool, Rows, args},
+    nodes::Ticket,
 };
-
-/// How long a database may stay out of reach before the error is passed on.
-const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Runs a block in a transaction, again if need be, and gives its value once it has committed exactly once.
 ///
@@ -73,8 +70,9 @@ impl Lease {
     ///
     /// Its number is stored on the lease, so neither a replay nor a first try that arrives late can apply twice.
     pub(crate) async fn step_at_once(&self, rows: &Rows<'_>, sql: &str) -> Result<()> {
-        let Pool::Postgres(pool) = &self.node.database().pool else {
-            return transact!(self.step(), |tx| tx.with_rows(rows, sql).await).map(drop);
+        let pool = match &self.node.database().pool {
+            Pool::Postgres(pool) if pool.keeps_sessions => pool,
+            _ => return transact!(self.step(), |tx| tx.with_rows(rows, sql).await).map(drop),
         };
         // An upsert finds its row by the index, whatever the statistics say.
         let fence = "insert into recoup_lease as l (name, epoch) values ($1, 0)
@@ -177,8 +175,7 @@ impl Step<'_> {
 
     async fn wait_out(&mut self, error: Error) -> Result<()> {
         let since = *self.failing_since.get_or_insert_with(Instant::now);
-        let hopeless = since.elapsed() > PATIENCE && !error.message().starts_with(sqlite::BUSY);
-        if error.kind() != ErrorKind::Transient || hopeless {
+        if !self.database.is_worth_waiting_for(&error, since) {
             return Err(error);
         }
         tracing::debug!("replaying a transaction: {error}");

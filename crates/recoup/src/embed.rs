@@ -40,7 +40,7 @@ impl Engine {
                 )));
             }
         }
-        let store = Database::on_pool(pool, connections(&project), project.lease).await;
+        let store = Database::on_pool(pool, connections(&project), crate::engine::idle_limit(&project)).await;
         Self::on(project, checked, store.map_err(|error| error.context("store"))?).await
     }
 }

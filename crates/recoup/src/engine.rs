@@ -6,15 +6,19 @@ use std::{
     time::{Duration, Instant},
 };
 
-use recoup_store::{Database, Lease, Node};
+use recoup_core::pace::Pace;
+use recoup_store::{Database, Lease};
 use tokio::{
     sync::{OnceCell, Semaphore, watch},
     task::JoinSet,
 };
 
-use crate::{Clock, Error, ErrorKind, Project, Result, define::Checked, dispatch::TermsCache, host, unknown_name};
+use crate::{
+    Clock, Error, ErrorKind, Project, Result, define::Checked, dispatch::TermsCache, host, node::Membership,
+    unknown_name,
+};
 
-/// How long a read is tried again while the database is out of reach.
+/// How long a task tries again while its database is out of reach.
 const READ_PATIENCE: Duration = Duration::from_secs(60);
 
 /// Runs pipelines, sends what they record, and answers operators. Clones share one connection pool.
@@ -48,7 +52,7 @@ pub(crate) struct Shared {
     /// Set in a drill.
     pub stage: std::sync::OnceLock<Arc<crate::testing::Stage>>,
     found_version: usize,
-    node: OnceCell<(Node, JoinSet<()>)>,
+    pub membership: OnceCell<Membership>,
     databases: HashMap<String, OnceCell<Database>>,
     turns: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
 }
@@ -71,9 +75,10 @@ macro_rules! read {
                 value
             }
             .await;
-            if !$crate::engine::worth_another_try(result.as_ref().err(), began).await {
+            if !result.as_ref().is_err_and(|error| $shared.store.is_worth_waiting_for(error, began)) {
                 break result;
             }
+            $crate::engine::back_off(began).await;
         }
     }};
 }
@@ -84,9 +89,13 @@ pub(crate) async fn worth_another_try(error: Option<&Error>, failing_since: Inst
     let again =
         error.is_some_and(|error| error.kind() == ErrorKind::Transient) && failing_since.elapsed() < READ_PATIENCE;
     if again {
-        tokio::time::sleep((failing_since.elapsed() / 2).clamp(Duration::from_millis(5), Duration::from_secs(1))).await;
+        back_off(failing_since).await;
     }
     again
+}
+
+pub(crate) async fn back_off(failing_since: Instant) {
+    tokio::time::sleep((failing_since.elapsed() / 2).clamp(Duration::from_millis(5), Duration::from_secs(1))).await;
 }
 
 impl Engine {
@@ -126,7 +135,7 @@ impl Engine {
             meters: Default::default(),
             stage: Default::default(),
             found_version,
-            node: OnceCell::new(),
+            membership: OnceCell::new(),
             turns: Mutex::default(),
         })))
     }
@@ -158,9 +167,10 @@ impl Engine {
     ///
     /// Without it nothing is lost, but those requests become doubtful and leases must run out.
     pub async fn close(&self) {
+        self.0.store.wait_out_outages(false);
         self.0.stop_dispatcher().await;
-        if let Some((node, _)) = self.0.node.get() {
-            match tokio::time::timeout(Duration::from_secs(5), node.leave()).await {
+        if let Some(membership) = self.0.membership.get() {
+            match tokio::time::timeout(Duration::from_secs(5), membership.end()).await {
                 Ok(Ok(())) => {}
                 _ => tracing::debug!("could not leave the store; the leases will run out"),
             }
@@ -172,17 +182,6 @@ impl Engine {
 }
 
 impl Shared {
-    /// This process as a member of the store. It joins on first use, so that a listing writes nothing.
-    pub(crate) async fn node(&self) -> Result<&Node> {
-        let join = async || {
-            let node = Node::join(&self.store, &host::identity(), std::process::id(), self.project.lease).await?;
-            let mut beating = JoinSet::new();
-            beating.spawn(beat(node.clone(), self.clock.clone()));
-            Ok::<_, Error>((node, beating))
-        };
-        Ok(&self.node.get_or_try_init(join).await?.0)
-    }
-
     pub(crate) async fn acquire(&self, name: &str) -> Result<Option<Lease>> {
         self.node().await?.acquire(name, host::is_dead).await
     }
@@ -208,7 +207,7 @@ impl Shared {
 }
 
 async fn connect(project: &Project, url: &str) -> Result<Database> {
-    Database::connect(url, &project.base, connections(project), project.lease).await
+    Database::connect(url, &project.base, connections(project), idle_limit(project)).await
 }
 
 /// A task may read on one connection and write on another, and each destination has up to three loops.
@@ -216,16 +215,7 @@ pub(crate) fn connections(project: &Project) -> u32 {
     (4 + 2 * project.workers + 3 * project.destinations.len()).try_into().unwrap_or(u32::MAX)
 }
 
-async fn beat(node: Node, clock: Clock) {
-    loop {
-        tokio::time::sleep(node.lease() / 3).await;
-        let beaten = async {
-            node.heartbeat().await?;
-            node.database().read().await?.now().await
-        };
-        match beaten.await {
-            Ok(now) => clock.correct(now),
-            Err(error) => tracing::debug!("heartbeat: {error}"),
-        }
-    }
+/// A frozen node must have lost its locks by the time its work is free.
+pub(crate) fn idle_limit(project: &Project) -> Duration {
+    Pace::of(project.lease).silence
 }

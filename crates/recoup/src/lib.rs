@@ -48,6 +48,7 @@ pub mod handler;
 mod host;
 mod incident;
 mod naming;
+mod node;
 pub mod operate;
 pub mod outbox;
 mod query;
@@ -74,6 +75,7 @@ pub use explain::{DestinationPolicy, Explanation, Retry, TaskPolicy};
 pub use feed::FeedReport;
 pub use incident::{Alert, IncidentDetail, TestAnswer, Undelivered};
 pub use jiff;
+pub use node::{NodeRole, NodeState, NodeSummary};
 pub use query::{EventDetail, ItemDetail, ItemSummary, RunSummary};
 pub use recoup_core::{
     Decimal, Error, ErrorKind, MASKED, Map, Result, Row, Text, Value, as_money,

@@ -48,7 +48,12 @@ impl Keeper {
     }
 
     pub(crate) fn restart(&self) {
-        self.order("stop").and_then(|()| self.listen(|| self.port)).unwrap_or_else(|problem| panic!("{problem}"));
+        self.restart_after(|| ());
+    }
+
+    pub(crate) fn restart_after(&self, outage: impl FnOnce()) {
+        let restarted = self.order("stop").map(|()| outage()).and_then(|()| self.listen(|| self.port));
+        restarted.unwrap_or_else(|problem| panic!("{problem}"));
     }
 
     fn listen(&self, choose_port: impl Fn() -> u16) -> Result<u16, String> {

@@ -5,6 +5,7 @@
 mod keeper;
 mod locate;
 mod mariadb;
+mod pgbouncer;
 mod postgres;
 mod proxy;
 
@@ -13,6 +14,7 @@ pub use locate::{
     find_program, install_dir, is_root,
 };
 pub use mariadb::{MYSQL_BIN_VARIABLE, Mariadb, find_mariadb, mariadb_dir, mariadb_url};
+pub use pgbouncer::{PgBouncer, find_pgbouncer, pgbouncer_dir};
 pub use postgres::{Postgres, postgres_url};
 pub use proxy::Proxy;
 

@@ -45,6 +45,11 @@ impl Postgres {
         self.keeper.restart();
     }
 
+    /// As [`Postgres::restart`], but the server stays down until `outage` returns.
+    pub fn restart_after(&self, outage: impl FnOnce()) {
+        self.keeper.restart_after(outage);
+    }
+
     /// The path of one of PostgreSQL's programs, such as `psql`.
     pub fn bin(&self, name: &str) -> PathBuf {
         self.programs.join(name)

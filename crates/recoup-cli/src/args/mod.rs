@@ -113,6 +113,9 @@ Examples:
     /// List schedules, with their next run and the fires that they missed
     #[command(after_help = "Example:\n  recoup schedules")]
     Schedules,
+    /// List the processes that work on the store, and what each drives
+    #[command(after_help = "Example:\n  recoup nodes")]
+    Nodes,
     /// Run a pipeline for each fire or day of a stretch of the past
     #[command(after_help = "Example:\n  recoup backfill settlement --from 2026-03-01 --to 2026-03-31 --dry-run")]
     Backfill(schedules::Backfill),
@@ -280,8 +283,8 @@ pub(crate) struct Resume {
     /// The paused destination
     #[arg(long, requires = "why", conflicts_with = "wait")]
     pub destination: Option<String>,
-    /// Why the pipeline or destination may go on, for the audit trail
-    #[arg(long, value_name = "REASON", conflicts_with = "wait")]
+    /// Why it may go on, for the audit trail. Optional for a run
+    #[arg(long, value_name = "REASON")]
     pub why: Option<String>,
     #[command(flatten)]
     pub patience: Patience,

@@ -10,6 +10,7 @@ mod init;
 mod items;
 mod lists;
 mod logs;
+mod nodes;
 mod orders;
 mod project;
 mod prune;
@@ -39,11 +40,14 @@ pub(crate) async fn dispatch(command: Command, session: &mut Session) -> Result 
         Command::Run(args) => run::run(session, args).await,
         Command::Serve(args) => serve::serve(session, args).await,
         Command::Schedules => schedules::schedules(session).await,
+        Command::Nodes => nodes::nodes(session).await,
         Command::Backfill(args) => schedules::backfill(session, args).await,
-        Command::Resume(Resume { run: Some(pipeline), why: Some(why), .. }) => {
+        Command::Resume(Resume { run: Some(pipeline), why: Some(why), .. }) if !run::is_run_id(&pipeline) => {
             schedules::set_paused(session, &pipeline, false, &why).await
         }
-        Command::Resume(Resume { run: Some(run), patience, .. }) => run::resume(session, &run, patience.wait).await,
+        Command::Resume(Resume { run: Some(run), why, patience, .. }) => {
+            run::resume(session, &run, why.as_deref(), patience.wait).await
+        }
         Command::Resume(Resume { destination, why, .. }) => {
             orders::set_paused(session, &destination.unwrap_or_default(), false, &why.unwrap_or_default()).await
         }

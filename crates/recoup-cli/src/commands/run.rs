@@ -20,15 +20,21 @@ pub(super) async fn run(session: &mut Session, args: args::Run) -> Result {
     Ok(report.ending().into())
 }
 
-pub(super) async fn resume(session: &mut Session, run: &str, wait: Option<Duration>) -> Result {
-    let project = session.project()?;
+pub(super) async fn resume(session: &mut Session, run: &str, why: Option<&str>, wait: Option<Duration>) -> Result {
+    let (order, project) = (order(why.unwrap_or("no reason given"))?, session.project()?);
     if project.pipelines.contains_key(run) {
         return Err(Failure::usage(format!("`{run}` is a pipeline: add --why to end its pause, or give a run's id")));
     }
     let engine = session.open(project).await?;
-    let report = finish(&engine, &engine.restart(run).await?, wait).await?;
+    let report = finish(&engine, &engine.resume(run, &order).await?, wait).await?;
     summary::print(session, engine.project(), &report);
     Ok(report.ending().into())
+}
+
+/// Whether a name ends as the ids of runs do, and so is hardly a pipeline's.
+pub(super) fn is_run_id(name: &str) -> bool {
+    name.rsplit_once('-')
+        .is_some_and(|(_, digest)| digest.len() == 10 && digest.bytes().all(|it| it.is_ascii_hexdigit()))
 }
 
 pub(super) async fn cancel(

@@ -3,6 +3,7 @@
 mod cdc;
 #[cfg(feature = "kafka")]
 mod chaos;
+mod cluster;
 mod crashes;
 mod drill;
 mod events;

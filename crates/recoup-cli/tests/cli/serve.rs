@@ -93,6 +93,7 @@ fn a_changed_schedule_does_not_fire_for_the_past(world: World) {
 
 fn a_schedule_holds_again_once_a_later_server_is_gone(world: World) {
     prepare_ticks(&world, EVERY_SECOND);
+    world.configure("pipelines:", "lease: 1s\npipelines:");
     let mut first = world.serve();
     world.configure("* * * * * *", "0 0 1 1 *");
     let second = world.serve();

@@ -256,8 +256,12 @@ impl Running {
     /// Sends a signal, unless the process has ended.
     pub(crate) fn signal(&mut self, signal: Signal) {
         if !self.has_ended() {
-            kill_process(Pid::from_child(&self.child), signal).unwrap();
+            kill_process(self.pid(), signal).unwrap();
         }
+    }
+
+    pub(crate) fn pid(&self) -> Pid {
+        Pid::from_child(&self.child)
     }
 
     pub(crate) fn has_ended(&mut self) -> bool {

@@ -21,7 +21,8 @@ pub struct Board {
     /// The run.
     pub run: Run,
     pub(super) jobs: Vec<Task>,
-    removed: Vec<Task>,
+    /// Stored jobs that the program does not have, and whose work is not done.
+    lacking: Vec<Task>,
     changed: BTreeSet<usize>,
     restarted: BTreeSet<usize>,
     pub(super) stored: Run,
@@ -42,8 +43,10 @@ impl Board {
                 }
             });
         }
-        let removed = stored.into_values().collect();
-        Self { program, stored: run.clone(), run, jobs, removed, changed, restarted: BTreeSet::new() }
+        let is_done = |task: &Task| matches!(task.state, TaskState::Success | TaskState::Skipped | TaskState::Undone);
+        let mut lacking: Vec<_> = stored.into_values().filter(|task| !is_done(task)).collect();
+        lacking.sort_by_key(|task| task.position);
+        Self { program, stored: run.clone(), run, jobs, lacking, changed, restarted: BTreeSet::new() }
     }
 
     /// Every task and follow-up.
@@ -51,9 +54,14 @@ impl Board {
         &self.jobs
     }
 
+    /// The stored jobs that the program does not have, and whose work is not done. Another version of it may have them.
+    pub fn lacking(&self) -> &[Task] {
+        &self.lacking
+    }
+
     /// A job that was under way, and that the program no longer has.
     pub fn abandoned(&self) -> Option<&Task> {
-        self.removed.iter().find(|task| matches!(task.state, TaskState::Running | TaskState::Settling))
+        self.lacking.iter().find(|task| matches!(task.state, TaskState::Running | TaskState::Settling))
     }
 
     /// The jobs that are not stored as they stand.

@@ -35,6 +35,8 @@ pub enum About<S = String> {
     Feed(S),
     /// Another service's outbox whose replication slot is too far behind.
     Lag(S),
+    /// Work that no live node can take, named by what it needs, like `pipeline:payroll` or `destination:bank`.
+    Unserved(S),
 }
 
 impl<S: AsRef<str>> About<S> {
@@ -53,7 +55,7 @@ impl<S: AsRef<str>> About<S> {
     pub fn destination(&self) -> Option<&str> {
         self.parts()
             .1
-            .filter(|_| self.pipeline().is_none() && !matches!(self, Self::Feed(_) | Self::Lag(_)))?
+            .filter(|_| self.pipeline().is_none() && !matches!(self, Self::Feed(_) | Self::Lag(_) | Self::Unserved(_)))?
             .rsplit(':')
             .next()
     }
@@ -65,7 +67,7 @@ impl<S: AsRef<str>> About<S> {
             Self::Events | Self::Stalled(_) | Self::Feed(_) | Self::Lag(_) => Some("events"),
             Self::Alerts(_) => Some("alerts"),
             Self::Outage(lane) => lane.as_ref().split(':').next(),
-            Self::Pipeline(_) | Self::Cleanup(_) | Self::Blocked(_) | Self::Deadline(_) => None,
+            Self::Pipeline(_) | Self::Cleanup(_) | Self::Blocked(_) | Self::Deadline(_) | Self::Unserved(_) => None,
         }
     }
 
@@ -85,6 +87,7 @@ impl<S: AsRef<str>> About<S> {
             Self::Alerts(_) => format!("Alerts do not reach {name}"),
             Self::Feed(_) => format!("Outbox {name} cannot be read"),
             Self::Lag(_) => format!("Outbox {name} has fallen behind"),
+            Self::Unserved(_) => format!("No node has the {}", name.replacen(':', " ", 1)),
         }
     }
 
@@ -101,6 +104,7 @@ impl<S: AsRef<str>> About<S> {
             Self::Alerts(name) => ("alerts", name),
             Self::Feed(name) => ("feed", name),
             Self::Lag(name) => ("lag", name),
+            Self::Unserved(name) => ("unserved", name),
             Self::Events => return ("events", None),
         };
         (kind, Some(name.as_ref()))
@@ -123,7 +127,12 @@ impl FromStr for About {
         let (kind, name) = cause.split_once(':').unwrap_or((cause, ""));
         let of_runs = [Self::Pipeline, Self::Cleanup, Self::Blocked, Self::Deadline];
         let others = [Self::Items, Self::Submissions, Self::Outage, Self::Stalled, Self::Alerts, Self::Feed, Self::Lag];
-        let mut all = of_runs.into_iter().chain(others).map(|about| about(name.to_owned())).chain([Self::Events]);
+        let mut all = of_runs
+            .into_iter()
+            .chain(others)
+            .chain([Self::Unserved as fn(_) -> _])
+            .map(|about| about(name.to_owned()))
+            .chain([Self::Events]);
         all.find(|about| about.kind() == kind).ok_or_else(|| Error::usage(format!("`{cause}` is no incident's cause")))
     }
 }

@@ -40,8 +40,8 @@ impl Database {
             StorePool::Postgres(pool) => {
                 let name = postgres::describe(&pool.connect_options());
                 let mut first = pool.acquire().await.map_err(|error| translate(error).context(&name))?;
-                let pool = postgres::Pool::on(Connections::borrowed(pool), &mut first, idle_limit).await?;
-                Ok(Self { pool: Pool::Postgres(pool), name: name.into() })
+                let pool = postgres::Pool::on(|_| Connections::borrowed(pool), &mut first, true, idle_limit).await?;
+                Ok(Self::new(Pool::Postgres(pool), name))
             }
             StorePool::Sqlite(pool) => {
                 let main = sqlx::query_scalar("select file from pragma_database_list where name = 'main'");
@@ -93,6 +93,6 @@ impl Database {
     async fn on_file(path: &Path, connections: u32, synchronous: SqliteSynchronous) -> Result<Self> {
         let name = format!("SQLite at {}", path.display());
         let pool = sqlite::Pool::open_with(path, connections, synchronous).await;
-        Ok(Self { pool: Pool::Sqlite(pool.map_err(|error| error.context(&name))?), name: name.into() })
+        Ok(Self::new(Pool::Sqlite(pool.map_err(|error| error.context(&name))?), name))
     }
 }

@@ -9,18 +9,24 @@ use std::{
 use futures_util::TryStreamExt;
 use recoup_core::{Error, ErrorKind, Result};
 use sqlx::{
-    Arguments, AssertSqlSafe, ConnectOptions, Connection as _, Executor, PgConnection, Postgres, SqlSafeStr,
-    postgres::{PgArguments, PgConnectOptions, PgDatabaseError, PgPoolOptions, PgSeverity, PgTransactionManager},
+    Arguments, AssertSqlSafe, Connection as _, Executor, PgConnection, Postgres, Row, SqlSafeStr,
+    postgres::{PgArguments, PgDatabaseError, PgPoolOptions, PgSeverity, PgTransactionManager},
     query::Query,
 };
 use sqlx_core::transaction::TransactionManager;
 
+pub(super) use super::postgres_url::{Url, describe};
 use super::{
-    Arg, CONNECT_TIMEOUT, Dialect, NO_ANSWER, Record, Rows, Tables, like_pattern,
+    Arg, CONNECT_TIMEOUT, Dialect, Record, Rows, Tables, like_pattern,
     spare::{Connections, Lent},
 };
 
 const OLDEST_SERVER: u32 = 140_000;
+
+/// The server's durability, and whether it got our startup message. A pooler sends its own, and sets ours afterwards.
+const FIRST_QUESTION: &str =
+    "select current_setting('synchronous_commit'), bool_and(source = 'client') from pg_settings
+    where name in ('application_name', 'client_encoding', 'DateStyle', 'TimeZone') and setting <> ''";
 
 /// Our statements are all index lookups, and queues outgrow their statistics and any cached plan within seconds.
 const PLANNER_SETTINGS: [(&str, &str); 7] = [
@@ -66,6 +72,8 @@ pub(crate) struct Pool {
     pub connections: Connections,
     /// The value of `synchronous_commit` for our own commits.
     durability: &'static str,
+    /// Whether a connection keeps its session between transactions, and with that its prepared statements.
+    pub keeps_sessions: bool,
     pub begin: Arc<str>,
     pub begin_snapshot: Arc<str>,
     casts: Casts,
@@ -78,6 +86,7 @@ pub(crate) struct Connection {
     pub tables: Tables,
     /// `None` if it is not known.
     pub planner: Option<Planner>,
+    keeps_session: bool,
 }
 
 /// Whose settings the planner has.
@@ -94,39 +103,27 @@ impl Planner {
     }
 }
 
-pub(super) fn options(url: &str) -> Result<PgConnectOptions> {
-    if !url.starts_with("postgres://") && !url.starts_with("postgresql://") {
-        return Err(Error::usage(
-            "expected sqlite:PATH or postgres://USER:PASSWORD@HOST/DATABASE (or mysql://… under `databases`)",
-        ));
-    }
-    let options: PgConnectOptions = url.parse().map_err(|_| {
-        Error::usage("not a valid PostgreSQL URL; characters such as / and # in a password must be percent-encoded")
-    })?;
-    let named = options.get_application_name().is_some();
-    let options = options.statement_cache_capacity(256).disable_statement_logging();
-    Ok(if named { options } else { options.application_name("recoup") })
-}
-
-pub(super) fn describe(options: &PgConnectOptions) -> String {
-    let database = options.get_database().unwrap_or(options.get_username());
-    format!("PostgreSQL at {}:{}/{database}", options.get_host(), options.get_port())
-}
-
 impl Pool {
-    pub(super) async fn open(options: PgConnectOptions, connections: u32, idle_limit: Duration) -> Result<Self> {
+    pub(super) async fn open(url: Url, connections: u32, idle_limit: Duration) -> Result<Self> {
         // A pool hides why it cannot connect, so the first connection is made by hand.
-        let first = tokio::time::timeout(CONNECT_TIMEOUT, options.connect()).await;
-        let mut first = first.map_err(|_| Error::failed(NO_ANSWER))?.map_err(super::translate)?;
+        let mut first = url.connect().await?;
         let pool = PgPoolOptions::new().max_connections(connections).acquire_timeout(CONNECT_TIMEOUT);
-        let connections = Connections::new(pool.test_before_acquire(false).connect_lazy_with(options));
-        let opened = Self::on(connections, &mut first, idle_limit).await;
+        let connections = |keeps_sessions| {
+            let options = url.options.statement_cache_capacity(if keeps_sessions { 256 } else { 0 });
+            Connections::new(pool.test_before_acquire(false).connect_lazy_with(options))
+        };
+        let opened = Self::on(connections, &mut first, url.allows_prepared, idle_limit).await;
         let _ = first.close().await;
         opened
     }
 
-    /// Learns from `first` how to begin transactions on `connections`.
-    pub(super) async fn on(connections: Connections, first: &mut PgConnection, idle_limit: Duration) -> Result<Self> {
+    /// Learns from `first` how to begin transactions. `connections` is told whether they will keep their sessions.
+    pub(super) async fn on(
+        connections: impl FnOnce(bool) -> Connections,
+        first: &mut PgConnection,
+        allows_prepared: bool,
+        idle_limit: Duration,
+    ) -> Result<Self> {
         if first.server_version_num().is_some_and(|version| version < OLDEST_SERVER) {
             return Err(Error::failed("Recoup needs PostgreSQL 14 or later"));
         }
@@ -134,9 +131,10 @@ impl Pool {
             "begin isolation level read committed; set local idle_in_transaction_session_timeout = {}",
             idle_limit.as_millis().min(i32::MAX as u128)
         );
+        let answer = first.fetch_one(FIRST_QUESTION).await.map_err(super::translate)?;
+        let durability: &str = answer.try_get(0).map_err(super::translate)?;
+        let keeps_sessions = allows_prepared && answer.try_get(1).map_err(super::translate)?;
         // A stricter setting, such as remote_apply, is left alone.
-        let durability: String =
-            sqlx::query_scalar("show synchronous_commit").fetch_one(&mut *first).await.map_err(super::translate)?;
         let durability = if durability == "remote_apply" { "remote_apply" } else { "on" };
         begin += &format!("; set local synchronous_commit = {durability}");
         let mut begin_snapshot = "begin isolation level repeatable read read only".to_owned();
@@ -150,8 +148,9 @@ impl Pool {
         }
         begin += &format!("; {}", Planner::Ours.script());
         Ok(Self {
-            connections,
+            connections: connections(keeps_sessions),
             durability,
+            keeps_sessions,
             begin: begin.into(),
             begin_snapshot: begin_snapshot.into(),
             casts: Casts::default(),
@@ -166,11 +165,14 @@ impl Pool {
             casts: Arc::clone(&self.casts),
             tables: Arc::clone(&self.tables),
             planner: Some(planner),
+            keeps_session: self.keeps_sessions,
         })
     }
 
     /// Runs `fence`, which must return whether to go on, and then `sql` over `rows`, as one durable statement outside
     /// any transaction block. It is planned with the server's own settings. True if it went on.
+    ///
+    /// Only if it `keeps_sessions`: a pooler may parse the statement in one session and run it in another.
     pub(crate) async fn at_once(&self, (fence, args): (&str, &[Arg<'_>]), rows: &Rows<'_>, sql: &str) -> Result<bool> {
         let mut bound = PgArguments::default();
         for arg in args {
@@ -204,6 +206,13 @@ impl Pool {
 }
 
 impl Connection {
+    pub(super) fn query(&self, sql: &str, args: &[Arg<'_>]) -> Query<'static, Postgres, PgArguments> {
+        args.iter().fold(sqlx::query(AssertSqlSafe(sql)).persistent(self.keeps_session), |query, arg| match arg {
+            Arg::Int(value) => query.bind(*value),
+            Arg::Text(value) => query.bind(value.as_deref()),
+        })
+    }
+
     pub(super) fn end_reading(&mut self) {
         PgTransactionManager::start_rollback(&mut self.inner);
     }
@@ -235,7 +244,7 @@ impl Connection {
     }
 
     async fn fetch(&mut self, sql: String, bound: PgArguments) -> Result<Vec<Record>> {
-        let returned = self.inner.fetch(sqlx::query_with(AssertSqlSafe(sql), bound));
+        let returned = self.inner.fetch(sqlx::query_with(AssertSqlSafe(sql), bound).persistent(self.keeps_session));
         returned.map_ok(Record::Postgres).try_collect().await.map_err(super::translate)
     }
 }
@@ -263,13 +272,6 @@ fn text<'a>(arg: &'a Arg<'_>) -> Option<&'a str> {
     if let Arg::Text(value) = arg { value.as_deref() } else { None }
 }
 
-pub(crate) fn query(sql: &str, args: &[Arg<'_>]) -> Query<'static, Postgres, PgArguments> {
-    args.iter().fold(sqlx::query(AssertSqlSafe(sql)), |query, arg| match arg {
-        Arg::Int(value) => query.bind(*value),
-        Arg::Text(value) => query.bind(value.as_deref()),
-    })
-}
-
 pub(super) fn translate(error: &PgDatabaseError) -> Error {
     let code = error.code();
     // https://www.postgresql.org/docs/current/errcodes-appendix.html
@@ -278,6 +280,7 @@ pub(super) fn translate(error: &PgDatabaseError) -> Error {
         ("23", _) | (_, "P0001") => ErrorKind::Constraint,
         ("22", _) | (_, "54000") => ErrorKind::Invalid,
         ("08" | "40", _) | (_, "25P03" | "53300" | "55P03" | "57P01" | "57P02" | "57P03") => ErrorKind::Transient,
+        (_, "53100") => ErrorKind::Full,
         (_, "0A000") if error.routine() == Some("RevalidateCachedQuery") => ErrorKind::Transient,
         ("57", _) if error.severity() == PgSeverity::Fatal => ErrorKind::Transient,
         _ => ErrorKind::Failed,

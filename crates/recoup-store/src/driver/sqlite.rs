@@ -229,6 +229,9 @@ pub(crate) fn translate(error: &dyn DatabaseError) -> Error {
     // https://sqlite.org/rescode.html
     let kind = match (code & 0xff, code) {
         (5, _) => return Error::new(ErrorKind::Transient, format!("{BUSY} by another process")),
+        (13, _) => return Error::new(ErrorKind::Full, "the disk is full"),
+        // A quota or a limit on the size of files shows as a write that fails.
+        (_, 778 | 4874) => return Error::new(ErrorKind::Full, "the disk is full, or takes no more writes"),
         (_, 1555 | 2067 | 2579) => ErrorKind::Unique,
         (18 | 20, _) | (_, 3091) => ErrorKind::Invalid,
         (19, _) => ErrorKind::Constraint,

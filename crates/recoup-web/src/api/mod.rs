@@ -7,6 +7,7 @@ mod events;
 mod incidents;
 mod input;
 mod items;
+mod nodes;
 mod paging;
 mod pipelines;
 mod runs;
@@ -37,6 +38,7 @@ fn described() -> Routes {
         events::routes,
         destinations::routes,
         incidents::routes,
+        nodes::routes,
         audit::routes,
     ];
     let all = parts.into_iter().fold(Routes::new().routes(routes!(whoami)), |all, part| all.merge(part()));

@@ -21,7 +21,7 @@ use crate::{App, Operator, Problem, access::is_own_page};
 
 const THEME_COOKIE: &str = "recoup-theme";
 const THEMES: [(&str, &str); 3] = [("auto", "Auto"), ("light", "Light"), ("dark", "Dark")];
-const SECTIONS: [(&str, &str); 9] = [
+const SECTIONS: [(&str, &str); 10] = [
     ("/", "Now"),
     ("/incidents", "Incidents"),
     ("/pipelines", "Pipelines"),
@@ -31,6 +31,7 @@ const SECTIONS: [(&str, &str); 9] = [
     ("/skips", "Skips"),
     ("/charts", "Charts"),
     ("/audit", "Audit"),
+    ("/nodes", "Nodes"),
 ];
 const MOST_INCIDENTS_COUNTED: usize = 99;
 

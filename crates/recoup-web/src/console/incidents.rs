@@ -91,6 +91,7 @@ pub(super) fn lead(incident: &Incident, runs: &[String]) -> (&'static str, Strin
         (About::Submissions(_), ..) => {
             ("See why", address("/audit", &[("search", about.destination().unwrap_or_default())]))
         }
+        (About::Unserved(_), ..) => ("See nodes", "/nodes".to_owned()),
         (About::Events, ..) => ("Review events", "/events?state=critical".to_owned()),
         (_, Some("items"), _) => ("See items", items("open")),
         (About::Feed(_) | About::Lag(_), ..) => ("See details", format!("/incidents/{}", incident.id)),

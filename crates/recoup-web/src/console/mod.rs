@@ -14,6 +14,7 @@ mod frame;
 mod incidents;
 mod items;
 mod look;
+mod nodes;
 mod now;
 mod params;
 mod parts;
@@ -64,6 +65,7 @@ pub(crate) fn routes() -> Router<App> {
         .route("/skips", get(skips::list))
         .route("/skips.csv", get(skips::export))
         .route("/charts", get(charts::show))
+        .route("/nodes", get(nodes::list))
         .route("/audit", get(audit::list))
         .route("/audit.csv", get(audit::export))
         .route("/theme", get(frame::choose_theme))

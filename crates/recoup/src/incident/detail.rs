@@ -105,6 +105,7 @@ impl Shared {
         }
         let name = about.destination().unwrap_or_default();
         match about {
+            About::Unserved(_) => (it.extent, it.fix) = ("all that needs it".to_owned(), Some(command(&["nodes"]))),
             _ if unit == "run" => self.describe_runs(tx, &mut it).await?,
             About::Items(_) => self.describe_items(tx, &mut it, Concerned::Critical(name)).await?,
             About::Submissions(_) => {

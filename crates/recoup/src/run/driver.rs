@@ -8,7 +8,7 @@ use std::{
 };
 
 use recoup_core::{
-    course::{Course, Verdict},
+    course::{Board, Course, Verdict},
     duration::between,
 };
 use recoup_store::{Checkpoint, Lease, LogPiece, TaskId, Tx, transact};
@@ -19,11 +19,12 @@ use tokio::{
 
 use super::{
     attempt::{Ended, Interruption, attempt},
+    fit::is_over,
     log::LONGEST_LOG,
     outside::{Outside, Parked},
     save_board,
 };
-use crate::{Error, ErrorKind, Result, RunState, TaskContext, context::Held, define::Plan, engine::Shared};
+use crate::{Error, ErrorKind, Result, TaskContext, context::Held, define::Plan, engine::Shared};
 
 /// How often it looks at the store for what other processes have done.
 const POLL: Duration = Duration::from_millis(500);
@@ -31,6 +32,8 @@ const POLL: Duration = Duration::from_millis(500);
 const SLOW_POLL: Duration = Duration::from_secs(10);
 /// A server lets go of a run that has nothing to do for this long.
 const LONG_WAIT: Duration = Duration::from_secs(2);
+/// And of one that has waited this long for a worker, since another node may have one.
+const WORKER_WAIT: Duration = Duration::from_secs(1);
 
 /// For whom a run is driven, and so when the driver lets go of it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -57,6 +60,8 @@ pub(super) struct Driver<'a> {
     orders: watch::Receiver<()>,
     /// Taken for the jobs in `starting`, or for the next one.
     workers: Vec<OwnedSemaphorePermit>,
+    /// Since when it has wanted a worker, with no attempt under way.
+    starved_since: Option<Instant>,
     starting: Vec<usize>,
     attempts: JoinSet<(usize, Ended)>,
     interrupters: HashMap<usize, watch::Sender<Option<Interruption>>>,
@@ -64,22 +69,15 @@ pub(super) struct Driver<'a> {
 }
 
 impl<'a> Driver<'a> {
-    /// Reads the run, and deals with what the last driver left.
+    /// Deals with what the last driver left. `orders` must date from before the board was read.
     pub(super) async fn load(
         shared: &'a Arc<Shared>,
         lease: &'a Lease,
-        id: &str,
-        shift: watch::Receiver<Shift>,
+        (plan, board): (Arc<Plan>, Board),
+        (shift, orders): (watch::Receiver<Shift>, watch::Receiver<()>),
+        worker: Option<OwnedSemaphorePermit>,
     ) -> Result<Self> {
-        let orders = shared.new_orders.subscribe();
-        let (plan, board) = shared.load_board(id).await?;
-        if let Some(task) = board.abandoned() {
-            return Err(Error::failed(format!(
-                "run {id} is in the middle of the task `{}`, which the pipeline no longer has; put it back to finish the run",
-                task.name
-            )));
-        }
-        let released = shared.released_batches(&plan, id).await?;
+        let released = shared.released_batches(&plan, &board.run.id).await?;
         Ok(Self {
             outside: Outside::new(shared, lease, Arc::clone(&plan)),
             course: Course::new(board, released, shared.clock.now(), fastrand::u64(..)),
@@ -88,7 +86,8 @@ impl<'a> Driver<'a> {
             plan,
             shift,
             orders,
-            workers: Vec::new(),
+            workers: worker.into_iter().collect(),
+            starved_since: None,
             starting: Vec::new(),
             attempts: JoinSet::new(),
             interrupters: HashMap::new(),
@@ -98,8 +97,7 @@ impl<'a> Driver<'a> {
 
     /// Returns when the run has ended, or with what it waits for when there is nothing to do here.
     pub(super) async fn drive(mut self) -> Result<Option<Parked>> {
-        let run = &self.course.board.run;
-        if run.state.is_final() && !(run.state == RunState::Failed && run.cancel_requested) {
+        if is_over(&self.course.board.run) {
             return Ok(None);
         }
         let mut idle = self.shared.went_idle.subscribe();
@@ -117,6 +115,8 @@ impl<'a> Driver<'a> {
                 look = true;
                 continue;
             }
+            let is_starved = self.attempts.is_empty() && self.course.wants_worker();
+            self.starved_since = is_starved.then(|| self.starved_since.unwrap_or_else(Instant::now));
             if self.attempts.is_empty() && self.lets_go(shift) {
                 return Ok(self.outside.parked(&self.course));
             }
@@ -128,7 +128,7 @@ impl<'a> Driver<'a> {
                     while let Some(next) = joined {
                         let (job, ended) = next.map_err(Error::failed)?;
                         look |= matches!(ended.verdict, Verdict::Released);
-                        self.end(job, ended)?;
+                        self.end(job, ended, shift)?;
                         joined = self.attempts.try_join_next();
                     }
                 }
@@ -144,7 +144,7 @@ impl<'a> Driver<'a> {
     fn poll(&self, shift: Shift) -> Duration {
         let course = &self.course;
         let looks_out = !course.settling().is_empty() || course.blocked().next().is_some() || course.wants_turn();
-        if shift == Shift::Serving && !looks_out { SLOW_POLL } else { POLL }
+        if shift == Shift::Serving && !looks_out && self.starved_since.is_none() { SLOW_POLL } else { POLL }
     }
 
     fn may_start(&self, shift: Shift) -> bool {
@@ -158,7 +158,11 @@ impl<'a> Driver<'a> {
         let is_due_soon = course.next_due().is_some_and(|due| between(self.shared.clock.now(), due) < LONG_WAIT);
         match shift {
             Shift::Caller => !course.is_active() && !has_moving_items,
-            Shift::Serving => !course.wants_worker() && !has_moving_items && !is_due_soon,
+            Shift::Serving => match self.starved_since {
+                // A cancelled run would be taken again at once, and only lose its place in line.
+                Some(since) => since.elapsed() >= WORKER_WAIT && !course.board.run.cancel_requested,
+                None => !has_moving_items && !is_due_soon,
+            },
             Shift::HandingOver | Shift::Finishing | Shift::Leaving => true,
         }
     }
@@ -182,9 +186,11 @@ impl<'a> Driver<'a> {
         }
     }
 
-    fn end(&mut self, job: usize, Ended { verdict, outputs, log }: Ended) -> Result<()> {
+    fn end(&mut self, job: usize, Ended { verdict, outputs, log }: Ended, shift: Shift) -> Result<()> {
+        // A full disk is no fault of the task's, so it stops the run as a crash would. A server waits for its own
+        // store, and leaves a task that has filled another database to its retry policy.
         if let Verdict::Failed(_, error) = &verdict
-            && error.kind() == ErrorKind::Replaced
+            && (error.kind() == ErrorKind::Replaced || error.kind() == ErrorKind::Full && shift != Shift::Serving)
         {
             return Err(error.clone());
         }

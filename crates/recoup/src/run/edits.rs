@@ -12,7 +12,7 @@ use recoup_core::{
 use recoup_store::{Lease, OpenItems, Run, TaskId, Tx, to_json, transact};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use super::{is_driven, save_board};
+use super::{fit::leave_out_lacking, is_driven, save_board};
 use crate::{
     AuditEntry, Error, ErrorKind, Pruned, Result, RunState, TaskState,
     define::Plan,
@@ -166,8 +166,13 @@ impl Shared {
         let Some(lease) = self.acquire_run(run).await? else { return Ok(None) };
         let edited = async {
             let (plan, mut board) = self.load_board(run).await?;
+            self.ensure_nobody_has_more(&board).await?;
             let cleared = edit.apply(self, &plan, &mut board).await?;
-            transact!(lease.step(), |tx| edit.save(self, tx, &board).await).map(|()| Some(cleared))
+            transact!(lease.step(), |tx| {
+                leave_out_lacking(tx, &board).await?;
+                edit.save(self, tx, &board).await
+            })
+            .map(|()| Some(cleared))
         };
         let edited = edited.await;
         lease.release().await.and(edited)

@@ -132,7 +132,9 @@ impl LogTail {
         let is_due = tasks.iter().any(|task| task.state == TaskState::RetryWaiting);
         let is_awaited = self.task.is_none() || tasks.is_empty() || tasks.iter().any(|task| !task.state.is_final());
         let is_next = run.state == RunState::Queued && run.waiting_for.is_none();
-        self.is_live = !run.state.is_final() && is_awaited && (is_driven || is_due || is_next);
+        let is_left = run.state == RunState::Running && !is_driven;
+        let has_heir = is_left && read!(shared, |tx| shared.has_server_for(tx, &run.pipeline).await)?;
+        self.is_live = !run.state.is_final() && is_awaited && (is_driven || is_due || is_next || has_heir);
         tasks.retain(|task| task.attempts > self.complete.get(&task.name).copied().unwrap_or(0));
         let ended = tasks.iter().filter(|task| task.state != TaskState::Running);
         self.complete.extend(ended.map(|task| (task.name.clone(), task.attempts)));

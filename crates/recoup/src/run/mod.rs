@@ -5,6 +5,7 @@ mod attempt;
 mod command;
 mod driver;
 mod edits;
+mod fit;
 mod log;
 mod outside;
 mod rehearsal;
@@ -26,11 +27,12 @@ pub use report::{Ending, RunReport, TaskProgress, TaskReport};
 pub use request::RunRequest;
 pub(crate) use request::span;
 use stored::save_board;
-use tokio::sync::watch;
+use tokio::sync::{OwnedSemaphorePermit, watch};
 
 use crate::{
-    Engine, Error, ErrorKind, Result, RunState,
+    AuditEntry, Engine, Error, ErrorKind, Result, RunState,
     engine::{Shared, read},
+    operate::Order,
     unknown_name,
 };
 
@@ -56,6 +58,8 @@ pub(crate) enum Driven {
     Parked(Box<Parked>),
     /// Another process has it.
     Elsewhere,
+    /// It has a task that only another server can do.
+    Unfit,
 }
 
 impl Engine {
@@ -81,7 +85,7 @@ impl Engine {
             shared.new_runs.send_replace(());
             return Ok(Started { run: new.id, already_complete: false });
         };
-        shared.take_up(run, Resume::Failures).await
+        shared.take_up(run, Resume::Failures, None).await
     }
 
     /// As [`Engine::start`], for a run that exists, even if it was cancelled or an input file has changed since.
@@ -89,7 +93,16 @@ impl Engine {
     /// # Errors
     /// If there is no such run, the store fails, or the run has succeeded and an input file has changed since.
     pub async fn restart(&self, run: &str) -> Result<Started> {
-        self.0.take_up(self.0.find_run(run).await?, Resume::FailuresAndCancel).await
+        self.0.take_up(self.0.find_run(run).await?, Resume::FailuresAndCancel, None).await
+    }
+
+    /// As [`Engine::restart`], with an entry in the audit trail unless the run has succeeded.
+    ///
+    /// # Errors
+    /// As [`Engine::restart`].
+    pub async fn resume(&self, run: &str, order: &Order) -> Result<Started> {
+        let audit = order.entry(&self.0, "resume", format!("run {run}"));
+        self.0.take_up(self.0.find_run(run).await?, Resume::FailuresAndCancel, Some(audit)).await
     }
 
     /// Drives a run, with its items, events and alerts, until it is finished, only a person can help, or `stop` ends.
@@ -144,23 +157,33 @@ impl Shared {
         tx.create_runs(&runs).await
     }
 
-    /// Drives a run for as long as there is something to do, if its lease is free.
-    pub(crate) async fn drive(self: &Arc<Self>, id: &str, shift: watch::Receiver<Shift>) -> Result<Driven> {
+    /// Drives a run for as long as there is something to do, if its lease is free. `worker` is for its first job.
+    pub(crate) async fn drive(
+        self: &Arc<Self>,
+        id: &str,
+        shift: watch::Receiver<Shift>,
+        worker: Option<OwnedSemaphorePermit>,
+    ) -> Result<Driven> {
         let Some(_turn) = unless_leaving(shift.clone(), self.turn(id).lock_owned()).await else {
             return Ok(Driven::Elsewhere);
         };
         let Some(lease) = self.acquire_run(id).await? else { return Ok(Driven::Elsewhere) };
-        let driven = async { Driver::load(self, &lease, id, shift).await?.drive().await };
+        let driven = async {
+            let (orders, for_caller) = (self.new_orders.subscribe(), *shift.borrow() == Shift::Caller);
+            let loaded = match self.load_if_fit(&lease, id, for_caller).await? {
+                Ok(loaded) => loaded,
+                Err(driven) => return Ok::<_, Error>(driven),
+            };
+            let parked = Driver::load(self, &lease, loaded, (shift, orders), worker).await?.drive().await?;
+            Ok(parked.map_or(Driven::Ended, |parked| Driven::Parked(Box::new(parked))))
+        };
         match driven.await {
             Err(error) if error.kind() == ErrorKind::Replaced => {
                 tracing::warn!("run {id}: {error}");
                 Ok(Driven::Elsewhere)
             }
             Err(error) if error.kind() == ErrorKind::Transient => Err(error),
-            driven => {
-                let parked = lease.release().await.and(driven)?;
-                Ok(parked.map_or(Driven::Ended, |parked| Driven::Parked(Box::new(parked))))
-            }
+            driven => lease.release().await.and(driven),
         }
     }
 
@@ -190,13 +213,15 @@ impl Shared {
         Ok(())
     }
 
-    async fn take_up(self: &Arc<Self>, run: Run, resume: Resume) -> Result<Started> {
+    async fn take_up(self: &Arc<Self>, run: Run, resume: Resume, audit: Option<AuditEntry>) -> Result<Started> {
         let (id, already_complete) = (&run.id, run.state == RunState::Success);
         self.check_inputs(&run, resume).await?;
         // A repeated command leaves a run to the process that is at work on it.
         if resume.takes_up(&run) && (resume != Resume::Failures || run.state.is_final() || !self.has_driver(id).await?)
         {
-            self.edit_run(id, &Edit::Resume(resume)).await?;
+            self.edit_run(id, &audit.map_or(Edit::Resume(resume), |audit| Edit::ResumeAsSeen(None, audit))).await?;
+        } else if let Some(audit) = audit.filter(|_| !already_complete) {
+            transact!(self.node().await?.step(), |tx| tx.audit(&audit).await)?;
         }
         Ok(Started { run: run.id, already_complete })
     }
@@ -205,7 +230,7 @@ impl Shared {
     pub(crate) async fn drive_until_stuck(self: &Arc<Self>, id: &str, shift: watch::Receiver<Shift>) -> Result<()> {
         let mut told = false;
         loop {
-            match Box::pin(self.drive(id, shift.clone())).await? {
+            match Box::pin(self.drive(id, shift.clone(), None)).await? {
                 Driven::Ended => return Ok(()),
                 _ if *shift.borrow() == Shift::Leaving => return Ok(()),
                 Driven::Parked(parked) => {
@@ -213,7 +238,7 @@ impl Shared {
                         return Ok(());
                     }
                 }
-                Driven::Elsewhere => {
+                Driven::Elsewhere | Driven::Unfit => {
                     if !std::mem::replace(&mut told, true) {
                         tracing::info!("another process holds run {id}; waiting until it ends or its lease does");
                     }

@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use recoup_core::course::{Course, Past};
 use recoup_store::{Lease, OpenItems, Run, TaskId, Tx, transact};
 
-use super::lease_name;
+use super::{RUN_LEASES, lease_name};
 use crate::{
     ItemFilter, ItemState, Result, RunState,
     define::Plan,
@@ -248,11 +248,23 @@ impl Parked {
 impl Shared {
     /// Whether somebody drives a run. A lease that a driver of this engine left behind, as after an error, is free.
     pub(crate) async fn has_driver(&self, run: &str) -> Result<bool> {
-        if self.turn(run).try_lock().is_err() {
-            return Ok(true);
+        Ok(self.is_driven_here(run) || self.other_drivers(&[run]).await?.iter().any(|(_, is_alive)| *is_alive))
+    }
+
+    pub(crate) fn is_driven_here(&self, run: &str) -> bool {
+        self.turn(run).try_lock().is_err()
+    }
+
+    /// Those of these runs that another node has taken and not let go of, each with whether that node is alive.
+    pub(crate) async fn other_drivers(&self, runs: &[&str]) -> Result<Vec<(String, bool)>> {
+        if runs.is_empty() {
+            return Ok(Vec::new());
         }
-        let node = self.node().await?;
-        read!(self, |tx| Ok(is_driven(tx, run).await? && !tx.holds(node, &lease_name(run)).await?))
+        let (own, names) = (self.node().await?.id(), runs.iter().map(|run| lease_name(run)).collect::<Vec<_>>());
+        let others = read!(self, |tx| tx.holdings(&names).await)?.into_iter().filter(|held| held.node != own);
+        Ok(others
+            .map(|held| (held.name[RUN_LEASES.len()..].to_owned(), held.is_live && host::is_alive(&held.process)))
+            .collect())
     }
 }
 

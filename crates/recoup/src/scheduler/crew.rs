@@ -1,7 +1,7 @@
-//! Finds the runs that need a driver, and gives each one.
+//! Finds the runs that need a driver, and gives one to each that there is a worker for. The rest are any node's to take.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeSet, HashMap, HashSet},
     panic::AssertUnwindSafe,
     sync::Arc,
     time::{Duration, Instant},
@@ -9,9 +9,12 @@ use std::{
 
 use futures_util::FutureExt;
 use recoup_store::{Queued, Run, transact};
-use tokio::{sync::watch, task::JoinSet};
+use tokio::{
+    sync::{OwnedSemaphorePermit, watch},
+    task::JoinSet,
+};
 
-use super::POLL;
+use super::{POLL, hiring::Hiring};
 use crate::{
     Error, ErrorKind, Result, RunState,
     engine::{Shared, read},
@@ -19,7 +22,7 @@ use crate::{
     run::{Driven, Parked, Shift},
 };
 
-/// So many runs of a pipeline go at once unless `max_active_runs` says otherwise.
+/// A server lets so many runs of a pipeline go at once, or one for each worker, unless `max_active_runs` says otherwise.
 const DEFAULT_ACTIVE_RUNS: usize = 16;
 /// So many queued runs are read at once.
 const PAGE: usize = 16;
@@ -33,10 +36,13 @@ pub(super) struct Crew {
     shared: Arc<Shared>,
     shift: watch::Receiver<Shift>,
     drivers: JoinSet<(Run, Result<Driven>)>,
+    hiring: Hiring,
     /// The runs that have a driver here, and whether it knows of a cancel.
     driven: HashMap<String, bool>,
     /// Runs that need no driver before the instant, unless what they wait for moves.
     resting: HashMap<String, (Instant, Option<Box<Parked>>)>,
+    /// The runs of this pass that a live node drives.
+    elsewhere: HashSet<String>,
     /// The runs whose driver has let go since the last pass.
     moved: Vec<Run>,
     /// For each pipeline, how far the passes have come in the line of its waiting runs.
@@ -48,11 +54,13 @@ pub(super) struct Crew {
 impl Crew {
     pub(super) fn new(shared: Arc<Shared>, shift: watch::Receiver<Shift>) -> Self {
         Self {
+            hiring: Hiring::new(&shared.workers),
             shared,
             shift,
             drivers: JoinSet::new(),
             driven: HashMap::new(),
             resting: HashMap::new(),
+            elsewhere: HashSet::new(),
             moved: Vec::new(),
             swept: HashMap::new(),
             last_round: Instant::now(),
@@ -66,12 +74,14 @@ impl Crew {
             if let Err(error) = self.assign().await {
                 tracing::warn!("looking for runs: {error}");
             }
+            self.hiring.end_pass();
             let now = self.shared.clock.now();
             let due =
                 self.resting.values().filter_map(|(_, parked)| parked.as_ref()?.due).filter(|due| *due > now).min();
             tokio::select! {
                 Some(Ok(ended)) = self.drivers.join_next() => self.rest(ended),
                 () = self.shared.clock.sleep(due, POLL) => {}
+                () = self.hiring.worker_is_free() => {}
                 Ok(()) = queued.changed() => {}
                 _ = orders.changed() => {}
                 _ = self.shift.changed() => {}
@@ -80,6 +90,7 @@ impl Crew {
                 self.rest(ended);
             }
         }
+        drop(self.hiring);
         while self.drivers.join_next().await.is_some() {}
     }
 
@@ -92,7 +103,7 @@ impl Crew {
             Ok(Driven::Parked(parked)) if parked.run.state == RunState::Queued => (LONGEST_BLOCKING, Some(parked)),
             Ok(Driven::Parked(parked)) => (LONGEST_PARKING, Some(parked)),
             Ok(Driven::Elsewhere) => (POLL, None),
-            Err(_) => (AFTER_ERROR, None),
+            Ok(Driven::Unfit) | Err(_) => (AFTER_ERROR, None),
         };
         self.resting.insert(id, (Instant::now() + wait, parked));
     }
@@ -115,7 +126,11 @@ impl Crew {
             shared.new_orders.send_replace(());
         }
         // A run of a pipeline that this configuration lacks is left to a server that has it.
-        active.retain(|run| shared.checked.plans.contains_key(&run.pipeline));
+        let is_dropped = |run: &Run| run.cancel_requested && run.began_at.is_none();
+        active.retain(|run| shared.checked.plans.contains_key(&run.pipeline) || is_dropped(run));
+        active.sort_by_key(|run| run.began_at);
+        self.elsewhere.clear();
+        self.find_drivers(&active).await?;
         for run in &active {
             self.consider(run).await?;
         }
@@ -124,8 +139,10 @@ impl Crew {
         let queued: BTreeSet<_> = ready.iter().chain(&waiting).collect();
         let paused = if queued.is_empty() { Vec::new() } else { shared.paused_pipelines().await? };
         for plan in queued.into_iter().filter_map(|name| shared.checked.plans.get(name)) {
-            let most = plan.program.max_active_runs.map_or(DEFAULT_ACTIVE_RUNS, |most| most as usize);
-            let is_running = |run: &&Run| run.pipeline == plan.name && run.state == RunState::Running;
+            let limit = plan.program.max_active_runs;
+            let most = limit.map_or(DEFAULT_ACTIVE_RUNS.max(shared.project.workers), |most| most as usize);
+            let counts = |run: &Run| limit.is_some() || !self.elsewhere.contains(&run.id);
+            let is_running = |run: &&Run| run.pipeline == plan.name && run.state == RunState::Running && counts(run);
             let mut room = most.saturating_sub(active.iter().filter(is_running).count());
             if paused.contains(&plan.name) {
                 room = 0;
@@ -180,11 +197,24 @@ impl Crew {
     }
 
     async fn offer(&mut self, queued: &[Run], room: &mut usize) -> Result<()> {
+        self.find_drivers(queued).await?;
         for run in queued {
             // One that has begun must get to its timeout and its cleanup, whatever else waits.
             if (run.began_at.is_some() || *room > 0) && self.consider(run).await? {
-                *room = room.saturating_sub(1);
+                *room = if self.hiring.is_short() { 0 } else { room.saturating_sub(1) };
             }
+        }
+        Ok(())
+    }
+
+    /// Notes which of these runs other nodes drive. What was known of one that another has touched is out of date.
+    async fn find_drivers(&mut self, runs: &[Run]) -> Result<()> {
+        let ids: Vec<_> = runs.iter().map(|run| &*run.id).filter(|id| !self.driven.contains_key(*id)).collect();
+        for (id, is_alive) in self.shared.other_drivers(&ids).await? {
+            if self.resting.get(&id).is_some_and(|(_, parked)| parked.is_some()) {
+                self.resting.remove(&id);
+            }
+            self.elsewhere.extend(is_alive.then_some(id));
         }
         Ok(())
     }
@@ -202,21 +232,34 @@ impl Crew {
             Some((_, Some(parked))) if !parked.has_moved(&self.shared, run).await? => return Ok(false),
             _ => self.resting.remove(&run.id),
         };
-        if !self.shared.has_driver(&run.id).await? {
+        if self.elsewhere.contains(&run.id) || self.shared.is_driven_here(&run.id) {
+            return Ok(true);
+        }
+        // These have something to do that takes no worker.
+        let is_urgent = run.cancel_requested
+            || run.state == RunState::Settling
+            || run.timeout_at.is_some_and(|at| at <= self.shared.clock.now());
+        let worker = if is_urgent { None } else { self.hiring.take_worker() };
+        if is_urgent || worker.is_some() {
             self.driven.insert(run.id.clone(), run.cancel_requested);
-            self.drivers.spawn(drive(Arc::clone(&self.shared), run.clone(), self.shift.clone()));
+            self.drivers.spawn(drive(Arc::clone(&self.shared), run.clone(), self.shift.clone(), worker));
         }
         Ok(true)
     }
 }
 
 /// Whatever goes wrong with one run is told once, and stays with that run.
-async fn drive(shared: Arc<Shared>, run: Run, shift: watch::Receiver<Shift>) -> (Run, Result<Driven>) {
+async fn drive(
+    shared: Arc<Shared>,
+    run: Run,
+    shift: watch::Receiver<Shift>,
+    worker: Option<OwnedSemaphorePermit>,
+) -> (Run, Result<Driven>) {
     let id = &run.id;
     if run.began_at.is_none() && run.waiting_for.is_none() {
         tracing::info!("run {id} starts");
     }
-    let driven = AssertUnwindSafe(shared.drive(id, shift)).catch_unwind().await;
+    let driven = AssertUnwindSafe(shared.drive(id, shift, worker)).catch_unwind().await;
     let driven = driven.unwrap_or_else(|_| Err(Error::failed("its driver panicked")));
     match &driven {
         Ok(Driven::Ended) => {

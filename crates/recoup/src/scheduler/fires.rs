@@ -13,16 +13,14 @@ use serde::Serialize;
 use crate::{
     Engine, Pipeline, Result, RunRequest, Schedule, counted,
     engine::{Shared, read},
-    host,
     incident::About,
+    node::Peer,
     run::span,
 };
 
 /// How soon a schedule that is due, but paused or failing, is looked at again.
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
 const MOST_MISSED_SHOWN: usize = 1000;
-/// Each server holds a lease whose name starts so, which tells the others that it is there, and since when.
-const SERVER_LEASES: &str = "server:";
 
 /// A pipeline's schedule, and how it stands.
 #[derive(Debug, Clone, Serialize)]
@@ -44,8 +42,15 @@ pub struct ScheduleSummary {
 /// When each scheduled pipeline is next due.
 pub(super) struct Fires {
     due: BTreeSet<(Timestamp, String)>,
-    /// The name of this server's lease.
-    server: String,
+    /// The fires that are put off, each since when it has been due.
+    put_off: HashMap<String, Timestamp>,
+}
+
+/// When a schedule is looked at again.
+enum Next {
+    Fire(Option<Timestamp>),
+    /// Soon, since the fire that is due is not dealt with.
+    Again,
 }
 
 impl Fires {
@@ -53,19 +58,17 @@ impl Fires {
     pub(super) async fn register(shared: &Shared) -> Result<Self> {
         let mut scheduled: Vec<_> = scheduled(shared).collect();
         scheduled.sort_by_key(|(name, ..)| *name);
-        let server = format!("{SERVER_LEASES}{:016x}", fastrand::u64(..));
-        shared.acquire(&server).await?;
         transact!(shared.store.repeatable(), |tx| {
             let (now, mut due) = (shared.clock.now(), BTreeSet::new());
             for (name, pipeline, schedule) in &scheduled {
                 let mut state = tx.lock_pipeline(name).await?;
-                if state.schedule != Some(identity(pipeline, schedule)) {
+                if state.schedule != pipeline.schedule_in_words() {
                     take_over(shared, tx, &mut state, schedule, now).await?;
                 }
                 let next = schedule.next(&pipeline.timezone, state.seen_until.unwrap_or(now));
                 due.extend(next.map(|next| (next, (*name).clone())));
             }
-            Ok(Self { due, server: server.clone() })
+            Ok(Self { due, put_off: HashMap::new() })
         })
     }
 
@@ -84,9 +87,11 @@ impl Fires {
         let paused = shared.paused_pipelines().await.unwrap_or_default();
         for (at, name) in due {
             let mut next = Some(after(now, LOOK_AGAIN));
+            let at = self.put_off.remove(&name).unwrap_or(at);
             if !paused.contains(&name) {
-                match transact!(shared.store.repeatable(), |tx| fire(shared, tx, &self.server, &name, at).await) {
-                    Ok(fire) => next = fire,
+                match transact!(shared.store.repeatable(), |tx| fire(shared, tx, &name, at).await) {
+                    Ok(Next::Fire(fire)) => next = fire,
+                    Ok(Next::Again) => drop(self.put_off.insert(name.clone(), at)),
                     Err(error) => tracing::warn!("the schedule of `{name}`: {error}"),
                 }
             }
@@ -109,7 +114,7 @@ impl Engine {
             let (mut stored, mut summaries) = (stored.collect::<HashMap<_, _>>(), Vec::new());
             for (name, pipeline, schedule) in scheduled(shared) {
                 let state = stored.remove(name).unwrap_or_default();
-                let seen = state.seen_until.filter(|_| state.schedule == Some(identity(pipeline, schedule)));
+                let seen = state.seen_until.filter(|_| state.schedule == pipeline.schedule_in_words());
                 let missed = tx.missed_fires(name, MOST_MISSED_SHOWN).await?;
                 summaries.push(ScheduleSummary {
                     pipeline: name.clone(),
@@ -130,8 +135,11 @@ fn scheduled(shared: &Shared) -> impl Iterator<Item = (&String, &Pipeline, &Sche
     shared.project.pipelines.iter().filter_map(|(name, pipeline)| Some((name, pipeline, pipeline.schedule.as_ref()?)))
 }
 
-fn identity(pipeline: &Pipeline, schedule: &Schedule) -> String {
-    format!("{} {}", schedule.cron, pipeline.timezone.iana_name().unwrap_or("UTC"))
+impl Pipeline {
+    /// Its cron expression and zone. Two schedules are the same if these words are.
+    pub(crate) fn schedule_in_words(&self) -> Option<String> {
+        Some(format!("{} {}", self.schedule.as_ref()?.cron, self.timezone.iana_name().unwrap_or("UTC")))
+    }
 }
 
 /// The stored schedule's first fire that no server has dealt with.
@@ -157,23 +165,29 @@ async fn take_over(
         (seen, missed) = schedule.take_over(zone, owed(state), last_run, now);
         miss(shared, tx, state, &missed).await?;
     }
-    (state.schedule, state.seen_until) = (Some(identity(pipeline, schedule)), Some(seen));
+    (state.schedule, state.seen_until) = (pipeline.schedule_in_words(), Some(seen));
     tx.save_pipeline(state).await
 }
 
 /// Queues a pipeline's runs that have been due since `at`, and gives the time to look again.
-async fn fire(shared: &Shared, tx: &mut Tx, server: &str, name: &str, at: Timestamp) -> Result<Option<Timestamp>> {
+async fn fire(shared: &Shared, tx: &mut Tx, name: &str, at: Timestamp) -> Result<Next> {
     let pipeline = shared.project.pipeline_named(name)?;
-    let Some(schedule) = &pipeline.schedule else { return Ok(None) };
+    let Some(schedule) = &pipeline.schedule else { return Ok(Next::Fire(None)) };
     let (mut state, zone, now) = (tx.lock_pipeline(name).await?, &pipeline.timezone, shared.clock.now());
     if state.paused {
-        return Ok(schedule.next(zone, now));
+        return Ok(Next::Fire(schedule.next(zone, now)));
     }
     // Where servers differ, as during a deploy, the schedule is that of the one that started last, while it lives.
-    if state.schedule != Some(identity(pipeline, schedule)) {
-        if tx.later_holders(SERVER_LEASES, server).await?.iter().any(host::is_alive) {
+    if state.schedule != pipeline.schedule_in_words() {
+        let differs = |theirs: &String| Some(theirs) != pipeline.schedule_in_words().as_ref();
+        let is_rival = |it: &Peer| it.is_later && it.is_server() && it.profile.schedules.get(name).is_some_and(differs);
+        let rivals: Vec<_> = shared.peers(tx).await?.into_iter().filter(is_rival).collect();
+        if rivals.iter().any(|rival| rival.is_live) {
             tracing::info!("`{name}` does not fire here, since a later server has another schedule for it");
-            return Ok(schedule.next(zone, now));
+            return Ok(Next::Fire(schedule.next(zone, now)));
+        } else if !rivals.is_empty() {
+            // It may only be restarting.
+            return Ok(Next::Again);
         }
         let just_before = at.checked_sub(Duration::from_micros(1)).unwrap_or(at);
         take_over(shared, tx, &mut state, schedule, just_before).await?;
@@ -186,7 +200,7 @@ async fn fire(shared: &Shared, tx: &mut Tx, server: &str, name: &str, at: Timest
     let seen = *due.fires.last().or(due.missed.last()).unwrap_or(&seen);
     state.seen_until = Some(seen);
     tx.save_pipeline(&state).await?;
-    Ok(schedule.next(zone, seen))
+    Ok(Next::Fire(schedule.next(zone, seen)))
 }
 
 /// Records fires that get no run, and tells of them.

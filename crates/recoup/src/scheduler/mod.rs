@@ -6,6 +6,8 @@
 mod backfill;
 mod crew;
 mod fires;
+mod hiring;
+mod unserved;
 
 use std::{sync::Arc, time::Duration};
 
@@ -16,7 +18,7 @@ pub use fires::ScheduleSummary;
 use tokio::{sync::watch, task::JoinSet};
 
 use crate::{
-    Engine, Result,
+    Engine, NodeRole, Result,
     engine::{Shared, read},
     run::{RUN_LEASES, Shift},
 };
@@ -54,7 +56,10 @@ impl Engine {
     /// If the store fails.
     pub async fn serve(&self) -> Result<Server> {
         let (shift, mut loops) = (watch::Sender::new(Shift::Serving), JoinSet::new());
+        self.0.take_role(NodeRole::Server).await?;
         let fires = Fires::register(&self.0).await?;
+        self.0.store.wait_out_outages(true);
+        loops.spawn(unserved::watch(Arc::clone(&self.0), shift.subscribe()));
         loops.spawn(Crew::new(Arc::clone(&self.0), shift.subscribe()).work());
         loops.spawn(keep_time(Arc::clone(&self.0), fires, shift.subscribe()));
         self.start_pruning();
@@ -74,7 +79,10 @@ impl Server {
     pub async fn hand_over(&self) {
         self.shift.send_replace(Shift::HandingOver);
         self.engine.stop_dispatcher().await;
-        let released = async { self.engine.0.node().await?.release_all_but(RUN_LEASES).await };
+        let released = async {
+            self.engine.0.take_role(NodeRole::Retiring).await?;
+            self.engine.0.node().await?.release_all_but(RUN_LEASES).await
+        };
         if let Err(error) = released.await {
             tracing::warn!("cannot hand the destinations over yet: {error}");
         }
@@ -88,7 +96,9 @@ impl Server {
     /// Starts no more tasks, and gives those under way `grace` to end. The rest are stopped, and count as after a crash.
     pub async fn stop(mut self, grace: Duration) {
         self.shift.send_replace(Shift::Finishing);
-        if tokio::time::timeout(grace, self.handed_over()).await.is_err() {
+        let has_ended = tokio::time::timeout(grace, self.handed_over()).await.is_ok();
+        self.engine.0.store.wait_out_outages(false);
+        if !has_ended {
             self.shift.send_replace(Shift::Leaving);
             self.handed_over().await;
         }

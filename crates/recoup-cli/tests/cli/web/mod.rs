@@ -9,4 +9,5 @@ mod console;
 mod decisions;
 mod listening;
 mod monitoring;
+mod nodes;
 mod schema;

@@ -1,5 +1,6 @@
 //! Relays events and alerts: at least once, in order within a key, and marked only after the receiver acknowledges.
 
+mod borrowed;
 mod choose;
 mod detour;
 mod direct;
@@ -8,6 +9,7 @@ mod send;
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
+use borrowed::Borrowed;
 use choose::{Choice, Chooser};
 use detour::Detour;
 pub(crate) use direct::Offers;
@@ -35,6 +37,7 @@ pub(super) struct Events {
     rules: Rules,
     queue: Queue,
     topics: Topics,
+    borrowed: Borrowed,
     chooser: Chooser,
     detour: Detour,
     /// Set if the last thing that this loop did was to see that nothing is due before then.
@@ -50,7 +53,19 @@ impl Events {
         let rules = Rules { repeatable: true, lookup: None, ..outlet.rules.clone() };
         let (chooser, woken) = (Chooser::new(&*outlet.handler), shared.new_events.subscribe());
         let (shared, outlet, detour) = (Arc::clone(shared), Arc::clone(outlet), Detour::default());
-        Self { shared, outlet, rules, queue, topics, chooser, detour, idle_until: None, is_offer_out: false, woken }
+        Self {
+            shared,
+            outlet,
+            rules,
+            queue,
+            topics,
+            borrowed: Borrowed::default(),
+            chooser,
+            detour,
+            idle_until: None,
+            is_offer_out: false,
+            woken,
+        }
     }
 
     fn failure<'a>(&self, claimed: &Claimed, reply: &'a Reply<Outcome>, at: Moment) -> EventFailure<'a> {
@@ -133,6 +148,10 @@ impl Events {
         self.woken.mark_unchanged();
         let (shared, queue, on_detour) = (&Arc::clone(&self.shared), self.queue, self.detour.is_on());
         let (choice, loaded) = read!(shared, |tx| self.choose(tx, room, was_idle && !on_detour).await)?;
+        let asks_others = self.borrowed.is_stale() || choice.chosen.iter().any(|due| !due.is_routed);
+        if asks_others && self.borrow_routes().await? {
+            return Box::pin(self.claim(lease, room, false)).await;
+        }
         if !choice.holds.is_empty() {
             transact!(lease.step(), |tx| tx.hold_events(queue, &choice.holds).await)?;
         }
@@ -146,6 +165,15 @@ impl Events {
         self.chooser.went_out(&choice);
         let requests = send::requests(choice.chosen, loaded, self.outlet.handler.batch_size());
         Ok(requests.into_iter().map(|request| request.start(shared, &self.outlet, queue)).collect())
+    }
+
+    /// True if the topics have changed.
+    async fn borrow_routes(&mut self) -> Result<bool> {
+        let has_changed = self.borrowed.refresh(&self.shared, &self.outlet.name, &mut self.topics).await?;
+        if has_changed {
+            self.detour = Detour::default();
+        }
+        Ok(has_changed)
     }
 
     /// What goes out next, with its content. After an idle spell no retry is due, and one statement usually does.
@@ -192,6 +220,9 @@ impl Work for Events {
     async fn next_due(&mut self, _owner: bool) -> Result<Option<Timestamp>> {
         if self.offering().is_some() {
             return Ok(Some(Timestamp::UNIX_EPOCH));
+        }
+        if self.borrowed.is_stale() {
+            self.borrow_routes().await?;
         }
         let due = read!(self.shared, |tx| {
             let due = tx.next_event_due(self.queue, &self.topics).await?;
