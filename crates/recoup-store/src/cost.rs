@@ -89,6 +89,8 @@ const READS: &[(&str, Operation)] = operations![tx:
     tx.queued_runs("pay", crate::Queued::Waiting, None, 16),
     tx.queued_runs("pay", crate::Queued::Begun, None, 16),
     tx.holdings(&["run:r7", "run:none"]),
+    tx.sights(&["r7".into(), "old".into()]),
+    tx.has_news(),
     tx.runs_of_same_day(&a_run(), 10),
     tx.running_beside(&a_run()),
     tx.run_before(&a_run()),

@@ -6,7 +6,7 @@ use recoup_core::Result;
 
 use crate::{
     Node, Tx,
-    driver::{Record, Rows, args},
+    driver::{Connection, Record, Rows, args},
     transact,
 };
 
@@ -17,7 +17,7 @@ pub struct Lease {
     pub(crate) id: i64,
     pub(crate) epoch: i64,
     pub(crate) name: Arc<str>,
-    /// How many steps of one statement it has begun. They take turns by this lock.
+    /// How many turns it has begun to save. They follow each other by this lock.
     pub(crate) turns: Arc<tokio::sync::Mutex<i64>>,
 }
 
@@ -75,19 +75,8 @@ impl Node {
         tx.query_first(take, &args![lease.int::<i64>(0)?, self.id()]).await
     }
 
-    fn lease_of(&self, name: &str, row: &Record) -> Result<Lease> {
+    pub(crate) fn lease_of(&self, name: &str, row: &Record) -> Result<Lease> {
         Ok(Lease { node: self.clone(), id: row.int(0)?, epoch: row.int(1)?, name: name.into(), turns: Arc::default() })
-    }
-}
-
-impl Lease {
-    /// Gives the lease up, if it is still held. Its id is never used again, so the fence stays shut.
-    ///
-    /// # Errors
-    /// If the store fails.
-    pub async fn release(&self) -> Result<()> {
-        let sql = "delete from recoup_lease where id = $1 and epoch = $2";
-        transact!(self.node.database().repeatable(), |tx| tx.execute(sql, &args![self.id, self.epoch]).await).map(drop)
     }
 }
 
@@ -113,6 +102,11 @@ impl Tx {
     /// Whether `node` holds the lease `name`.
     pub async fn holds(&mut self, node: &Node, name: &str) -> Result<bool> {
         Ok(self.holdings(&[name]).await?.iter().any(|holding| holding.node == node.id()))
+    }
+
+    /// The words that keep a lease from changing hands until the transaction ends.
+    pub(crate) fn fence_lock(&self) -> &'static str {
+        if let Connection::Postgres(_) = self.connection { "for key share" } else { "" }
     }
 
     fn holdings_in(&self, leases: &str) -> String {

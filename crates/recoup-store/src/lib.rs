@@ -25,8 +25,11 @@ pub mod replication;
 mod retention;
 mod runs;
 mod samples;
+mod sights;
 mod step;
 mod tasks;
+mod together;
+mod turns;
 mod user;
 mod vitals;
 
@@ -52,8 +55,10 @@ pub use recoup_core::course::{Run, Task};
 pub use retention::{Ended, History, Horizon, Kept, OldItem, Swept};
 pub use runs::{Queued, RunFilter};
 pub use samples::OpenEvents;
+pub use sights::Sight;
 pub use step::Step;
 pub use tasks::{LogPiece, TaskId};
+pub use together::{GroupWork, Together};
 pub use user::{Cursor, Effect, Statement, Syntax, Table};
 
 /// The stored form of one of Recoup's own types.

@@ -13,6 +13,7 @@ use crate::{
     Database, Tx,
     driver::{Pool, Record, args},
     transact,
+    turns::Lines,
 };
 
 /// A dead node's row stays this long, so that one which was only frozen can still look its commits up.
@@ -30,6 +31,7 @@ struct Membership {
     host: String,
     lease: Duration,
     tickets: Mutex<Tickets>,
+    lines: Lines,
 }
 
 #[derive(Default)]
@@ -97,7 +99,7 @@ impl Node {
         })?;
         database.contact.heard(pace::longest_gap(lease));
         let (database, host) = (database.clone(), host.to_owned());
-        Ok(Self(Arc::new(Membership { database, id, host, lease, tickets: Mutex::default() })))
+        Ok(Self(Arc::new(Membership { database, id, host, lease, tickets: Mutex::default(), lines: Lines::default() })))
     }
 
     /// Its [`Member::id`].
@@ -178,6 +180,10 @@ impl Node {
 
     pub(crate) fn host(&self) -> &str {
         &self.0.host
+    }
+
+    pub(crate) fn lines(&self) -> &Lines {
+        &self.0.lines
     }
 
     pub(crate) fn ticket(&self) -> Ticket<'_> {

@@ -1,6 +1,6 @@
 //! Runs, and the alarms that they keep open.
 
-use std::time::Duration;
+use std::{collections::HashMap, time::Duration};
 
 use jiff::Timestamp;
 use recoup_core::{Result, course::Run, graph::RunState};
@@ -11,7 +11,8 @@ use crate::{
     to_json,
 };
 
-const RUN: &str = "id, pipeline, state, logical_time, date, interval_start, interval_end, params, cancel_requested,
+pub(crate) const RUN: &str =
+    "id, pipeline, state, logical_time, date, interval_start, interval_end, params, cancel_requested,
     error, started_at, ended_at, began_at, timeout_at, timed_out, deadline_at, retries, waiting_for, pruned";
 const ACTIVE: &str = "state in ('running', 'settling')";
 const TWO_DAYS: i64 = 2 * 86_400 * 1_000_000;
@@ -55,31 +56,14 @@ pub struct RunFilter {
 impl Tx {
     /// Stores new runs. One that exists stays as it is.
     pub async fn create_runs(&mut self, runs: &[Run]) -> Result<()> {
-        let rows = runs.iter().map(|run| {
-            args![
-                &run.id,
-                &run.pipeline,
-                run.state.as_str(),
-                run.logical_time,
-                run.date.to_string(),
-                run.interval.0,
-                run.interval.1,
-                to_json(&run.params),
-                run.cancel_requested,
-                Arg::note(run.error.as_deref()),
-                run.started_at,
-                run.ended_at,
-                run.began_at,
-                run.timeout_at,
-                run.timed_out,
-                run.deadline_at,
-                run.retries,
-                Arg::note(run.waiting_for.as_deref()),
-                run.pruned.map(|pruned| pruned.as_str())
-            ]
-        });
-        let sql = format!("insert into recoup_run ({RUN}) select * from v where true on conflict do nothing");
-        self.with_rows(&Rows::new(RUN, rows), &sql).await.map(drop)
+        self.with_rows(&Rows::new(RUN, runs.iter().map(row)), &insert("true", "do nothing")).await.map(drop)
+    }
+
+    /// As [`Tx::create_runs`], and gives those that are new, as stored, by id.
+    pub(crate) async fn create_new_runs(&mut self, runs: impl Iterator<Item = &Run>) -> Result<HashMap<String, Run>> {
+        let sql = insert("true", &format!("do nothing returning {RUN}"));
+        let created = self.with_rows(&Rows::new(RUN, runs.map(row)), &sql).await?;
+        created.iter().map(|row| Ok((row.text(0)?, read_run(row)?))).collect()
     }
 
     /// Stores what a run's driver decides. A cancel and a deadline are others' to change, so they stay as stored.
@@ -274,7 +258,43 @@ impl Tx {
     }
 }
 
-fn read_run(row: &Record) -> Result<Run> {
+pub(crate) fn row(run: &Run) -> [Arg<'_>; 19] {
+    args![
+        &run.id,
+        &run.pipeline,
+        run.state.as_str(),
+        run.logical_time,
+        run.date.to_string(),
+        run.interval.0,
+        run.interval.1,
+        to_json(&run.params),
+        run.cancel_requested,
+        Arg::note(run.error.as_deref()),
+        run.started_at,
+        run.ended_at,
+        run.began_at,
+        run.timeout_at,
+        run.timed_out,
+        run.deadline_at,
+        run.retries,
+        Arg::note(run.waiting_for.as_deref()),
+        run.pruned.map(|pruned| pruned.as_str())
+    ]
+}
+
+/// [`Tx::save_run`] for the runs in `v` that meet `condition`.
+pub(crate) fn upsert(condition: &str) -> String {
+    let decided = "do update set state = excluded.state, error = excluded.error, ended_at = excluded.ended_at,
+        began_at = excluded.began_at, timeout_at = excluded.timeout_at, timed_out = excluded.timed_out,
+        retries = excluded.retries, waiting_for = excluded.waiting_for";
+    insert(condition, decided)
+}
+
+fn insert(condition: &str, or_else: &str) -> String {
+    format!("insert into recoup_run ({RUN}) select {RUN} from v where {condition} on conflict (id) {or_else}")
+}
+
+pub(crate) fn read_run(row: &Record) -> Result<Run> {
     Ok(Run {
         id: row.text(0)?,
         pipeline: row.text(1)?,

@@ -9,7 +9,7 @@ use recoup_core::{Error, ErrorKind, Result};
 
 use crate::{
     Database, Lease, Node, Tx,
-    driver::{Pool, Rows, args},
+    driver::{Pool, args},
     nodes::Ticket,
 };
 
@@ -64,33 +64,6 @@ impl Lease {
     /// A step that commits once, and only if nobody has taken the lease over.
     pub fn step(&self) -> Step<'_> {
         Step { lease: Some(self), ..self.node.step() }
-    }
-
-    /// A step that only runs `sql` over `rows`, in one round trip. `sql` must leave the planner no choice.
-    ///
-    /// Its number is stored on the lease, so neither a replay nor a first try that arrives late can apply twice.
-    pub(crate) async fn step_at_once(&self, rows: &Rows<'_>, sql: &str) -> Result<()> {
-        let pool = match &self.node.database().pool {
-            Pool::Postgres(pool) if pool.keeps_sessions => pool,
-            _ => return transact!(self.step(), |tx| tx.with_rows(rows, sql).await).map(drop),
-        };
-        // An upsert finds its row by the index, whatever the statistics say.
-        let fence = "insert into recoup_lease as l (name, epoch) values ($1, 0)
-            on conflict (name) do update set turn = $4 where (l.id, l.epoch) = ($2, $3) and l.turn < $4
-            returning l.id = $2";
-        let (mut turn, mut step) = (self.turns.lock().await, self.step());
-        *turn += 1;
-        loop {
-            match pool.at_once((fence, &args![&*self.name, self.id, self.epoch, *turn]), rows, sql).await {
-                Ok(true) => return Ok(()),
-                // Either an earlier try has committed, or the ordinary fence fails too.
-                Ok(false) => {
-                    step.begin().await?.rollback().await;
-                    return Ok(());
-                }
-                Err(error) => step.wait_out(error).await?,
-            }
-        }
     }
 }
 
@@ -173,7 +146,7 @@ impl Step<'_> {
         }
     }
 
-    async fn wait_out(&mut self, error: Error) -> Result<()> {
+    pub(crate) async fn wait_out(&mut self, error: Error) -> Result<()> {
         let since = *self.failing_since.get_or_insert_with(Instant::now);
         if !self.database.is_worth_waiting_for(&error, since) {
             return Err(error);

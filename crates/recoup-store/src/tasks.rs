@@ -3,12 +3,13 @@
 use recoup_core::{Map, Result, course::Task};
 
 use crate::{
-    Lease, Tx,
+    Tx,
     driver::{Arg, Record, Rows, args},
     to_json,
 };
 
-const TASK: &str = "run_id, name, position, state, attempts, failures, crashes, due_at, started_at, ended_at, error,
+pub(crate) const TASK: &str =
+    "run_id, name, position, state, attempts, failures, crashes, due_at, started_at, ended_at, error,
     outputs, generation";
 
 /// One task of one run.
@@ -46,8 +47,7 @@ impl Tx {
 
     /// Stores these tasks of a run, new or not.
     pub async fn save_tasks(&mut self, run: &str, tasks: &[&Task]) -> Result<()> {
-        let (rows, sql) = upsert(run, tasks);
-        self.with_rows(&rows, &sql).await.map(drop)
+        self.with_rows(&Rows::new(TASK, tasks.iter().map(|task| row(run, task))), &upsert("true")).await.map(drop)
     }
 
     /// Records that a task has made progress, so that its earlier crashes were no loop.
@@ -84,46 +84,37 @@ impl Tx {
     }
 }
 
-impl Lease {
-    /// A step that does nothing but [`Tx::save_tasks`], and so needs only one round trip.
-    ///
-    /// # Errors
-    /// As any step.
-    pub async fn save_tasks(&self, run: &str, tasks: &[&Task]) -> Result<()> {
-        let (rows, sql) = upsert(run, tasks);
-        self.step_at_once(&rows, &sql).await
-    }
+pub(crate) fn row<'a>(run: &'a str, task: &'a Task) -> [Arg<'a>; 13] {
+    args![
+        run,
+        &task.name,
+        task.position,
+        task.state.as_str(),
+        task.attempts,
+        task.failures,
+        task.crashes,
+        task.due,
+        task.started_at,
+        task.ended_at,
+        Arg::note(task.error.as_deref()),
+        (!task.outputs.is_empty()).then(|| to_json(&task.outputs)),
+        task.generation
+    ]
 }
 
-fn upsert<'a>(run: &'a str, tasks: &[&'a Task]) -> (Rows<'a>, String) {
-    let rows = tasks.iter().map(|task| {
-        args![
-            run,
-            &task.name,
-            task.position,
-            task.state.as_str(),
-            task.attempts,
-            task.failures,
-            task.crashes,
-            task.due,
-            task.started_at,
-            task.ended_at,
-            Arg::note(task.error.as_deref()),
-            (!task.outputs.is_empty()).then(|| to_json(&task.outputs)),
-            task.generation
-        ]
-    });
-    let sql = format!(
-        "insert into recoup_task ({TASK}) select * from v where true on conflict (run_id, name) do update set
-                position = excluded.position, state = excluded.state, attempts = excluded.attempts,
-                failures = excluded.failures, crashes = excluded.crashes, due_at = excluded.due_at,
-                started_at = excluded.started_at, ended_at = excluded.ended_at, error = excluded.error,
-                outputs = excluded.outputs, generation = excluded.generation"
-    );
-    (Rows::new(TASK, rows), sql)
+/// Stores the tasks in `v` that meet `condition`.
+pub(crate) fn upsert(condition: &str) -> String {
+    format!(
+        "insert into recoup_task ({TASK}) select {TASK} from v where {condition}
+        on conflict (run_id, name) do update set
+            position = excluded.position, state = excluded.state, attempts = excluded.attempts,
+            failures = excluded.failures, crashes = excluded.crashes, due_at = excluded.due_at,
+            started_at = excluded.started_at, ended_at = excluded.ended_at, error = excluded.error,
+            outputs = excluded.outputs, generation = excluded.generation"
+    )
 }
 
-fn read_task(row: &Record) -> Result<Task> {
+pub(crate) fn read_task(row: &Record) -> Result<Task> {
     Ok(Task {
         name: row.text(1)?,
         position: row.int(2)?,

@@ -51,6 +51,7 @@ pub(crate) struct Shared {
     pub failing_feeds: Mutex<HashMap<String, Error>>,
     /// Set in a drill.
     pub stage: std::sync::OnceLock<Arc<crate::testing::Stage>>,
+    pub lookouts: crate::run::Lookouts,
     found_version: usize,
     pub membership: OnceCell<Membership>,
     databases: HashMap<String, OnceCell<Database>>,
@@ -134,6 +135,7 @@ impl Engine {
             offers: Default::default(),
             meters: Default::default(),
             stage: Default::default(),
+            lookouts: Default::default(),
             found_version,
             membership: OnceCell::new(),
             turns: Mutex::default(),

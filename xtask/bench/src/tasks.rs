@@ -43,7 +43,9 @@ pub(crate) fn chain(site: &Site, long: u64) -> Result<Figures> {
 /// Runs of three functions in a line, after one untimed run of 100. Another is asked for as soon as one has its report.
 pub(crate) fn runs(site: &Site, runs: u64) -> Result<Figures> {
     let (count, calls) = counter();
-    let project = site.project().pipeline("warm-up", line(&count, SHORT)).pipeline("flow", line(&count, STEPS));
+    let mut project = site.project().pipeline("warm-up", line(&count, SHORT)).pipeline("flow", line(&count, STEPS));
+    // A task has its worker from the commit of its start, so fewer workers would mean fewer runs in flight.
+    project.workers = IN_FLIGHT;
     site.settle()?;
     let seconds = Runtime::new()?.block_on(async {
         let engine = Engine::connect(project).await?;

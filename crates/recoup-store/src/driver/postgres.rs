@@ -169,28 +169,20 @@ impl Pool {
         })
     }
 
-    /// Runs `fence`, which must return whether to go on, and then `sql` over `rows`, as one durable statement outside
-    /// any transaction block. It is planned with the server's own settings. True if it went on.
+    /// Runs `fence` and then `writes`, each over its rows as `v`, as one durable statement outside any transaction block.
+    /// It is planned with the server's own settings. The fence returns ids, which the writes see and the caller gets.
     ///
     /// Only if it `keeps_sessions`: a pooler may parse the statement in one session and run it in another.
-    pub(crate) async fn at_once(&self, (fence, args): (&str, &[Arg<'_>]), rows: &Rows<'_>, sql: &str) -> Result<bool> {
+    pub(crate) async fn at_once(&self, fence: (&Rows<'_>, &str), writes: &[(Rows<'_>, String)]) -> Result<Vec<Record>> {
         let mut bound = PgArguments::default();
-        for arg in args {
-            match arg {
-                Arg::Int(value) => bound.add(value),
-                Arg::Text(value) => bound.add(value.as_deref()),
-            }
-            .map_err(Error::failed)?;
+        let mut sql = format!("with fence as ({})", over_arrays(fence.0, fence.1, &mut bound)?);
+        for (at, (rows, write)) in writes.iter().enumerate().filter(|(_, (rows, _))| !rows.values.is_empty()) {
+            sql += &format!(", s{at} as ({})", over_arrays(rows, write, &mut bound)?);
         }
-        let sql = format!(
-            "with fence(passed) as ({fence}), v({}) as ({} where (select passed from fence)), written as ({sql})
-            select set_config('synchronous_commit', '{}', true) from fence where passed",
-            rows.names,
-            bind_arrays(rows, &mut bound)?,
-            self.durability
-        );
+        sql +=
+            &format!(" select id, (select set_config('synchronous_commit', '{}', true)) from fence", self.durability);
         let mut connection = self.acquire(Planner::Users).await?;
-        let passed = !connection.fetch(sql, bound).await?.is_empty();
+        let passed = connection.fetch(sql, bound).await?;
         connection.inner.set_idle();
         Ok(passed)
     }
@@ -227,7 +219,7 @@ impl Connection {
 
     pub(crate) async fn with_arrays(&mut self, rows: &Rows<'_>, sql: &str) -> Result<Vec<Record>> {
         let mut bound = PgArguments::default();
-        let sql = format!("with v({}) as ({}) {sql}", rows.names, bind_arrays(rows, &mut bound)?);
+        let sql = over_arrays(rows, sql, &mut bound)?;
         self.fetch(sql, bound).await
     }
 
@@ -235,7 +227,7 @@ impl Connection {
         let (mut bound, mut parts, mut returned) =
             (PgArguments::default(), Vec::new(), "select 0 where false".to_owned());
         for (at, (rows, sql)) in statements.iter().enumerate() {
-            parts.push(format!("s{at} as (with v({}) as ({}) {sql})", rows.names, bind_arrays(rows, &mut bound)?));
+            parts.push(format!("s{at} as ({})", over_arrays(rows, sql, &mut bound)?));
             if sql.ends_with("returning id") {
                 returned += &format!(" union all select id from s{at}");
             }
@@ -249,8 +241,8 @@ impl Connection {
     }
 }
 
-/// Binds each column as an array, and gives the query that makes rows of them.
-fn bind_arrays(rows: &Rows<'_>, bound: &mut PgArguments) -> Result<String> {
+/// Binds each column as an array, and gives `sql` with their rows as its table `v`.
+fn over_arrays(rows: &Rows<'_>, sql: &str, bound: &mut PgArguments) -> Result<String> {
     let mut arrays = Vec::new();
     for column in 0..rows.width {
         let cells = rows.values[column..].iter().step_by(rows.width);
@@ -261,7 +253,7 @@ fn bind_arrays(rows: &Rows<'_>, bound: &mut PgArguments) -> Result<String> {
         .map_err(Error::failed)?;
         arrays.push(format!("${}", bound.len()));
     }
-    Ok(format!("select * from unnest({})", arrays.join(", ")))
+    Ok(format!("with v({}) as (select * from unnest({})) {sql}", rows.names, arrays.join(", ")))
 }
 
 fn int(arg: &Arg<'_>) -> Option<i64> {

@@ -21,6 +21,7 @@ mod records;
 mod statements;
 mod steps;
 mod tables;
+mod turns;
 
 use std::{
     path::Path,

@@ -156,13 +156,16 @@ async fn a_postgres_step_of_one_statement_applies_once_and_is_fenced() -> Result
     let lease = node.acquire("run", |_| false).await?.unwrap();
     for (done, cut) in (1..).zip([Proxy::cut_before, Proxy::cut_after]) {
         cut(&proxy, b"marker", 1);
-        lease.save_tasks("run", &[&Task::new("marker", done)]).await?;
+        lease.save_turn("run", None, vec![Task::new("marker", done)]).await?;
         assert_eq!((proxy.cuts(), durable_writes().await?), (done, vec![format!("1|{done}")]));
     }
     let successor = store.node("a", 2, MINUTE).await?.acquire("run", |_| true).await?.unwrap();
-    assert_eq!(lease.save_tasks("run", &[&Task::new("marker", 3)]).await.unwrap_err().kind(), ErrorKind::Replaced);
+    assert_eq!(
+        lease.save_turn("run", None, vec![Task::new("marker", 3)]).await.unwrap_err().kind(),
+        ErrorKind::Replaced
+    );
     assert_eq!(store.db.read().await?.tasks("run").await?, [Task::new("marker", 2)]);
-    successor.save_tasks("run", &[&Task::new("marker", 4)]).await?;
+    successor.save_turn("run", None, vec![Task::new("marker", 4)]).await?;
     assert_eq!(store.db.read().await?.tasks("run").await?, [Task::new("marker", 4)]);
     Ok(())
 }

@@ -2,13 +2,13 @@
 //! transaction, and only then starts it.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeSet, HashMap},
     sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
 
 use recoup_core::{
-    course::{Board, Course, Verdict},
+    course::{Course, Verdict},
     duration::between,
 };
 use recoup_store::{Checkpoint, Lease, LogPiece, TaskId, Tx, transact};
@@ -19,7 +19,7 @@ use tokio::{
 
 use super::{
     attempt::{Ended, Interruption, attempt},
-    fit::is_over,
+    fit::{Loaded, is_over},
     log::LONGEST_LOG,
     outside::{Outside, Parked},
     save_board,
@@ -66,6 +66,8 @@ pub(super) struct Driver<'a> {
     attempts: JoinSet<(usize, Ended)>,
     interrupters: HashMap<usize, watch::Sender<Option<Interruption>>>,
     logs: Vec<(usize, LogPiece)>,
+    /// False only while it is certain that the run keeps no incident open.
+    may_have_alarms: bool,
 }
 
 impl<'a> Driver<'a> {
@@ -73,11 +75,12 @@ impl<'a> Driver<'a> {
     pub(super) async fn load(
         shared: &'a Arc<Shared>,
         lease: &'a Lease,
-        (plan, board): (Arc<Plan>, Board),
+        Loaded { plan, board, has_checkpoints, has_alarms }: Loaded,
         (shift, orders): (watch::Receiver<Shift>, watch::Receiver<()>),
         worker: Option<OwnedSemaphorePermit>,
     ) -> Result<Self> {
-        let released = shared.released_batches(&plan, &board.run.id).await?;
+        let released =
+            if has_checkpoints { shared.released_batches(&plan, &board.run.id).await? } else { BTreeSet::new() };
         Ok(Self {
             outside: Outside::new(shared, lease, Arc::clone(&plan)),
             course: Course::new(board, released, shared.clock.now(), fastrand::u64(..)),
@@ -92,6 +95,7 @@ impl<'a> Driver<'a> {
             attempts: JoinSet::new(),
             interrupters: HashMap::new(),
             logs: Vec::new(),
+            may_have_alarms: has_alarms,
         })
     }
 
@@ -205,9 +209,14 @@ impl<'a> Driver<'a> {
         let mut checkpoints = HashMap::new();
         if self.course.board.has_changes() || !self.starting.is_empty() {
             let board = &self.course.board;
-            if self.has_only_tasks_to_save() {
-                self.lease.save_tasks(&board.run.id, &board.changed().collect::<Vec<_>>()).await?;
+            if self.is_plain_turn() {
+                let run = Some(&board.run).filter(|run| *run != board.stored());
+                self.lease.save_turn(&board.run.id, run, board.changed().cloned().collect()).await?;
+                if board.run.state.is_final() {
+                    self.shared.new_events.send_replace(());
+                }
             } else {
+                self.may_have_alarms = true;
                 let has_alerts;
                 (checkpoints, has_alerts) = transact!(self.lease.step(), |tx| self.save(tx).await)?;
                 if has_alerts {
@@ -247,11 +256,14 @@ impl<'a> Driver<'a> {
         Ok(())
     }
 
-    /// True of most turns, which then take one round trip.
-    fn has_only_tasks_to_save(&self) -> bool {
+    /// True of most turns: they store the board and tell nobody, and so can share a statement with other runs' turns.
+    fn is_plain_turn(&self) -> bool {
         let Course { board, news, .. } = &self.course;
-        let has_more = board.run != *board.stored() || board.restarted().next().is_some() || !news.is_empty();
-        !has_more && board.has_changes() && self.logs.is_empty() && self.starting_with_checkpoints().next().is_none()
+        let (run, stored) = (&board.run, board.stored());
+        let may_end_alarms = run.state.is_final() && (self.may_have_alarms || run.deadline_at.is_some());
+        let may_tell = !news.is_empty() || run.waiting_for != stored.waiting_for || may_end_alarms;
+        let has_more = may_tell || board.restarted().next().is_some() || !self.logs.is_empty();
+        !has_more && board.has_changes() && self.starting_with_checkpoints().next().is_none()
     }
 
     fn starting_with_checkpoints(&self) -> impl Iterator<Item = usize> {

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use recoup_core::course::Board;
-use recoup_store::{Lease, Run, Task, Tx, transact};
+use recoup_store::{Lease, Run, Sight, Task, Tx, transact};
 
 use super::Driven;
 use crate::{
@@ -16,22 +16,31 @@ use crate::{
     node::Peer,
 };
 
+/// A run that this node can drive.
+pub(super) struct Loaded {
+    pub plan: Arc<Plan>,
+    pub board: Board,
+    pub has_checkpoints: bool,
+    pub has_alarms: bool,
+}
+
 impl Shared {
-    /// The run's plan and board, or else what came of it without a driver.
+    /// What a driver starts from, or else what came of the run without one.
     pub(super) async fn load_if_fit(
         &self,
         lease: &Lease,
-        id: &str,
+        sight: Sight,
         for_caller: bool,
-    ) -> Result<Result<(Arc<Plan>, Board), Driven>> {
-        let (plan, board) = match self.load_board(id).await {
-            Err(error) if error.is_not_found() && self.cancel_untouched(lease, id).await? => {
-                return Ok(Err(Driven::Ended));
-            }
-            loaded => loaded?,
+    ) -> Result<Result<Loaded, Driven>> {
+        let Sight { run, tasks, has_checkpoints, has_alarms, .. } = sight;
+        let plan = match self.checked.plan(&run.pipeline) {
+            Err(_) if self.cancel_untouched(lease, &run.id).await? => return Ok(Err(Driven::Ended)),
+            plan => Arc::clone(plan?),
         };
+        let board = Board::new(Arc::clone(&plan.program), run, tasks);
+        let (id, loaded) = (&board.run.id, |board| Ok(Ok(Loaded { plan, board, has_checkpoints, has_alarms })));
         let Some(first) = board.lacking().first().filter(|_| !is_over(&board.run)) else {
-            return Ok(Ok((plan, board)));
+            return loaded(board);
         };
         if for_caller {
             self.ensure_nobody_has_more(&board).await?;
@@ -53,7 +62,7 @@ impl Shared {
             )));
         }
         transact!(lease.step(), |tx| leave_out_lacking(tx, &board).await)?;
-        Ok(Ok((plan, board)))
+        loaded(board)
     }
 
     /// Refuses a person's command while a live server has tasks of the run that this configuration lacks.

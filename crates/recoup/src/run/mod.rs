@@ -6,6 +6,8 @@ mod command;
 mod driver;
 mod edits;
 mod fit;
+mod glance;
+mod holding;
 mod log;
 mod outside;
 mod rehearsal;
@@ -15,9 +17,11 @@ mod stored;
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use driver::Driver;
 pub(crate) use driver::Shift;
 pub(crate) use edits::{Edit, Resume, Target, ensure_unchanged};
+pub(crate) use glance::Lookouts;
+pub(crate) use holding::Driven;
+use holding::Taken;
 pub use log::{LogEntry, LogTail};
 pub(crate) use outside::Parked;
 use outside::is_driven;
@@ -27,7 +31,7 @@ pub use report::{Ending, RunReport, TaskProgress, TaskReport};
 pub use request::RunRequest;
 pub(crate) use request::span;
 use stored::save_board;
-use tokio::sync::{OwnedSemaphorePermit, watch};
+use tokio::sync::watch;
 
 use crate::{
     AuditEntry, Engine, Error, ErrorKind, Result, RunState,
@@ -38,7 +42,6 @@ use crate::{
 
 /// What the names of runs' leases start with.
 pub(crate) const RUN_LEASES: &str = "run:";
-const LEASE_POLL: Duration = Duration::from_millis(200);
 /// How long a driver that is told to stop has to end its attempts and record them.
 const TO_LEAVE: Duration = Duration::from_secs(15);
 
@@ -52,24 +55,17 @@ pub struct Started {
     pub already_complete: bool,
 }
 
-/// How a turn at driving a run ended.
-pub(crate) enum Driven {
-    Ended,
-    Parked(Box<Parked>),
-    /// Another process has it.
-    Elsewhere,
-    /// It has a task that only another server can do.
-    Unfit,
-}
-
 impl Engine {
     /// Runs a pipeline until it is finished or only a person can help. Running a run again resumes it.
     ///
     /// # Errors
     /// As [`Engine::start`] and [`Engine::finish`]. A failed task is no error: the report tells of it.
     pub async fn run(&self, request: &RunRequest) -> Result<RunReport> {
-        let started = self.start(request).await?;
-        self.finish(&started, std::future::pending()).await
+        let (started, taken) = match self.0.create_and_take(request).await? {
+            Some((run, taken)) => (Started { run, already_complete: false }, Some(taken)),
+            None => (self.start(request).await?, None),
+        };
+        self.finish_from(&started, taken, std::future::pending()).await
     }
 
     /// Finds or creates the run that `request` stands for, and queues what has failed of it. A server or
@@ -112,21 +108,38 @@ impl Engine {
     /// # Errors
     /// If the store fails.
     pub async fn finish(&self, started: &Started, stop: impl Future<Output = ()>) -> Result<RunReport> {
-        let shared = &self.0;
+        self.finish_from(started, None, stop).await
+    }
+
+    async fn finish_from(
+        &self,
+        started: &Started,
+        taken: Option<Taken>,
+        stop: impl Future<Output = ()>,
+    ) -> Result<RunReport> {
+        let (shared, id) = (&self.0, &*started.run);
         self.start_dispatcher();
-        let shift = watch::Sender::new(Shift::Caller);
+        let (shift, mut last_glance, may_be_late) = (watch::Sender::new(Shift::Caller), None, taken.is_none());
         let finished = async {
             if !started.already_complete {
                 tokio::select! {
-                    driven = shared.drive_until_stuck(&started.run, shift.subscribe()) => driven?,
-                    Err(error) = shared.watch_deadline(&started.run) => return Err(error),
+                    driven = shared.drive_on(id, taken, shift.subscribe()) => driven?,
+                    Err(error) = shared.watch_deadline(id), if may_be_late => return Err(error),
                 }
             }
-            unless_leaving(shift.subscribe(), shared.deliver_events(&started.run)).await.unwrap_or(Ok(()))
+            let glance = shared.glance(id).await?;
+            if !glance.sight.has_open_events && !glance.around.has_news {
+                last_glance = Some(glance);
+                return Ok(());
+            }
+            unless_leaving(shift.subscribe(), shared.deliver_events(id)).await.unwrap_or(Ok(()))
         };
         // Boxed, or every caller's future would be as large, and so its stack.
         until_left(Box::pin(finished), stop, &shift).await?;
-        let mut report = self.report(&started.run).await?;
+        let mut report = match last_glance {
+            Some(glance) => self.report_from(glance).await?,
+            None => self.report(id).await?,
+        };
         report.already_complete = started.already_complete;
         Ok(report)
     }
@@ -137,13 +150,21 @@ impl Shared {
         if let Some(run) = read!(self, |tx| tx.run(id).await)? {
             return Ok(run);
         }
+        Err(self.unknown_run(id).await?)
+    }
+
+    /// The error for an id that is no run's.
+    async fn unknown_run(&self, id: &str) -> Result<Error> {
         let recent = crate::RunFilter { limit: Some(5), ..Default::default() };
         let known = read!(self, |tx| tx.runs(&recent).await)?;
-        Err(Error::not_found(unknown_name("run", id, known.iter().map(|run| &run.id))))
+        Ok(Error::not_found(unknown_name("run", id, known.iter().map(|run| &run.id))))
     }
 
     pub(crate) async fn acquire_run(&self, id: &str) -> Result<Option<Lease>> {
-        self.acquire(&lease_name(id)).await
+        match self.node().await?.acquire_new(lease_name(id)).await? {
+            None => self.acquire(&lease_name(id)).await,
+            new => Ok(new),
+        }
     }
 
     /// Stores new runs of one pipeline, each with its deadline.
@@ -155,36 +176,6 @@ impl Shared {
             runs.iter_mut().for_each(|run| run.deadline_at = deadline.of(run, &pipeline.timezone, &runtimes));
         }
         tx.create_runs(&runs).await
-    }
-
-    /// Drives a run for as long as there is something to do, if its lease is free. `worker` is for its first job.
-    pub(crate) async fn drive(
-        self: &Arc<Self>,
-        id: &str,
-        shift: watch::Receiver<Shift>,
-        worker: Option<OwnedSemaphorePermit>,
-    ) -> Result<Driven> {
-        let Some(_turn) = unless_leaving(shift.clone(), self.turn(id).lock_owned()).await else {
-            return Ok(Driven::Elsewhere);
-        };
-        let Some(lease) = self.acquire_run(id).await? else { return Ok(Driven::Elsewhere) };
-        let driven = async {
-            let (orders, for_caller) = (self.new_orders.subscribe(), *shift.borrow() == Shift::Caller);
-            let loaded = match self.load_if_fit(&lease, id, for_caller).await? {
-                Ok(loaded) => loaded,
-                Err(driven) => return Ok::<_, Error>(driven),
-            };
-            let parked = Driver::load(self, &lease, loaded, (shift, orders), worker).await?.drive().await?;
-            Ok(parked.map_or(Driven::Ended, |parked| Driven::Parked(Box::new(parked))))
-        };
-        match driven.await {
-            Err(error) if error.kind() == ErrorKind::Replaced => {
-                tracing::warn!("run {id}: {error}");
-                Ok(Driven::Elsewhere)
-            }
-            Err(error) if error.kind() == ErrorKind::Transient => Err(error),
-            driven => lease.release().await.and(driven),
-        }
     }
 
     /// The run in the store that `request`, which resolves to `new`, stands for.
@@ -224,43 +215,6 @@ impl Shared {
             transact!(self.node().await?.step(), |tx| tx.audit(&audit).await)?;
         }
         Ok(Started { run: run.id, already_complete })
-    }
-
-    /// Drives a run, waiting out other processes, until it has ended, only a person can help, or it is time to leave.
-    pub(crate) async fn drive_until_stuck(self: &Arc<Self>, id: &str, shift: watch::Receiver<Shift>) -> Result<()> {
-        let mut told = false;
-        loop {
-            match Box::pin(self.drive(id, shift.clone(), None)).await? {
-                Driven::Ended => return Ok(()),
-                _ if *shift.borrow() == Shift::Leaving => return Ok(()),
-                Driven::Parked(parked) => {
-                    if !unless_leaving(shift.clone(), self.wait_for_other_runs(&parked)).await.unwrap_or(Ok(false))? {
-                        return Ok(());
-                    }
-                }
-                Driven::Elsewhere | Driven::Unfit => {
-                    if !std::mem::replace(&mut told, true) {
-                        tracing::info!("another process holds run {id}; waiting until it ends or its lease does");
-                    }
-                    tokio::time::sleep(LEASE_POLL).await;
-                }
-            }
-        }
-    }
-
-    /// Waits until the run can go on. False as soon as nobody drives what it waits for.
-    async fn wait_for_other_runs(&self, parked: &Parked) -> Result<bool> {
-        let mut unsaid = parked.run.waiting_for.as_ref();
-        loop {
-            // In this order, so that a run which ends in between is not taken for one that nobody drives.
-            let is_live = parked.waits_for_live_run(self).await?;
-            let has_moved = parked.has_moved(self, &self.find_run(&parked.run.id).await?).await?;
-            if has_moved || !is_live {
-                return Ok(has_moved);
-            }
-            unsaid.take().inspect(|words| tracing::info!("run {}: {words}", parked.run.id));
-            self.clock.sleep(parked.due, LEASE_POLL).await;
-        }
     }
 
     async fn watch_deadline(&self, id: &str) -> Result<Infallible> {

@@ -10,8 +10,9 @@ use jiff::Timestamp;
 use recoup_store::{Backlog, ItemSums, Run, Task, TaskId};
 use serde::{Serialize, Serializer};
 
+use super::glance::{Around, Glance};
 use crate::{
-    Decimal, Engine, ItemFilter, ItemState, Map, Result, RunFilter, RunState, RunSummary, Sum, TaskState, Text,
+    Decimal, Engine, ItemFilter, ItemState, Map, Result, RunState, RunSummary, Sum, TaskState, Text,
     batch::{Tally, journal::Progress},
     engine::read,
 };
@@ -148,35 +149,32 @@ impl Engine {
     /// # Errors
     /// If there is no such run, or the store fails.
     pub async fn report(&self, id: &str) -> Result<RunReport> {
-        let shared = &self.0;
-        let known = shared.find_run(id).await?;
-        let (run, tasks) = read!(shared, snapshot, |tx| {
-            let (run, mut tasks) = (tx.run(id).await?, IndexMap::new());
-            let mut checkpoints: HashMap<_, _> = tx.checkpoints(id).await?.into_iter().collect();
-            for task in tx.tasks(id).await? {
-                let tally = checkpoints
-                    .remove(&task.name)
-                    .map(|checkpoint| Progress::of(&checkpoint))
-                    .transpose()?
-                    .and_then(|progress| progress.tally);
-                let of_task =
-                    ItemFilter { run: Some(id.to_owned()), task: Some(task.name.clone()), ..ItemFilter::default() };
-                let sums = if tally.is_some() { tx.item_sums(&of_task).await? } else { ItemSums::default() };
-                let report = self.task_report(&known, &task, tally, sums, &tasks);
+        self.report_from(self.0.glance(id).await?).await
+    }
+
+    pub(super) async fn report_from(&self, Glance { sight, around }: Glance) -> Result<RunReport> {
+        let (shared, mut tasks) = (&self.0, IndexMap::new());
+        let (mut run, has_open_events) = (sight.run, sight.has_open_events);
+        if sight.has_checkpoints {
+            (run, tasks) = self.with_books(&run).await?;
+        } else {
+            for task in sight.tasks {
+                let report = self.task_report(&run, &task, None, ItemSums::default(), &tasks);
                 tasks.insert(task.name, report);
             }
-            Ok((run, tasks))
-        })?;
-        let run = run.unwrap_or(known);
+        }
         let (mut follow_ups, tasks): (IndexMap<_, _>, IndexMap<_, _>) =
             tasks.into_iter().partition(|(name, _)| name.contains(':'));
         follow_ups.retain(|_, follow_up| follow_up.state != TaskState::Skipped);
         let count =
             |state: &ItemState| tasks.values().filter_map(|task| task.items.get(state)).map(|sum| sum.count).sum();
-        let (events, alerts) = shared.backlogs(Some(id)).await?;
+        let (events, alerts) = match has_open_events {
+            true => shared.backlogs(Some(&run.id)).await?,
+            false => (Backlog::default(), around.alerts.clone()),
+        };
         Ok(RunReport {
             items: ItemState::ALL.iter().map(|state| (*state, count(state))).collect(),
-            notes: self.notes(&run).await?,
+            notes: self.notes(&run, &around),
             already_complete: false,
             retries: run.retries,
             summary: shared.unlisted().run(run),
@@ -207,6 +205,28 @@ impl Engine {
                 tasks.push(TaskProgress { name, state, error, next_attempt, tally, permille, open_items });
             }
             Ok(tasks)
+        })
+    }
+
+    /// A run as it is now, and its tasks with the tallies and items of its batches.
+    async fn with_books(&self, known: &Run) -> Result<(Run, IndexMap<String, TaskReport>)> {
+        let id = &*known.id;
+        read!(self.0, snapshot, |tx| {
+            let (run, mut tasks) = (tx.run(id).await?, IndexMap::new());
+            let mut checkpoints: HashMap<_, _> = tx.checkpoints(id).await?.into_iter().collect();
+            for task in tx.tasks(id).await? {
+                let tally = checkpoints
+                    .remove(&task.name)
+                    .map(|checkpoint| Progress::of(&checkpoint))
+                    .transpose()?
+                    .and_then(|progress| progress.tally);
+                let of_task =
+                    ItemFilter { run: Some(id.to_owned()), task: Some(task.name.clone()), ..ItemFilter::default() };
+                let sums = if tally.is_some() { tx.item_sums(&of_task).await? } else { ItemSums::default() };
+                let report = self.task_report(known, &task, tally, sums, &tasks);
+                tasks.insert(task.name, report);
+            }
+            Ok((run.unwrap_or_else(|| known.clone()), tasks))
         })
     }
 
@@ -258,7 +278,7 @@ impl Engine {
         }
     }
 
-    async fn notes(&self, run: &Run) -> Result<Vec<String>> {
+    fn notes(&self, run: &Run, around: &Around) -> Vec<String> {
         let (shared, mut notes) = (&self.0, Vec::from_iter(run.pruned.map(|pruned| pruned.in_words().to_owned())));
         let scheduled = shared.project.pipelines.get(&run.pipeline).filter(|pipeline| pipeline.schedule.is_some());
         if let Some(pipeline) = scheduled.filter(|_| run.logical_time > shared.clock.now()) {
@@ -269,31 +289,16 @@ impl Engine {
             ));
         }
         // The default date moves at midnight, so "the same command again" may have started another run.
-        let unfinished = RunFilter {
-            pipeline: Some(run.pipeline.clone()),
-            unfinished: true,
-            limit: Some(6),
-            ..RunFilter::default()
-        };
-        for other in read!(shared, |tx| tx.runs(&unfinished).await)?.iter().filter(|other| other.id != run.id) {
-            if read!(shared, |tx| super::is_driven(tx, &other.id).await)? {
-                continue;
-            }
-            notes.push(format!(
-                "Run {id} is not finished ({}). `recoup resume {id}` takes it up.",
-                other.state,
-                id = other.id
-            ));
+        for Run { id, state, .. } in around.undriven[&run.pipeline].iter().filter(|other| other.id != run.id) {
+            notes.push(format!("Run {id} is not finished ({state}). `recoup resume {id}` takes it up."));
         }
-        for name in shared.paused().await? {
+        for name in &around.paused {
             notes.push(format!("`{name}` is paused. `recoup resume --destination {name} --why REASON` lets it go on."));
         }
-        for name in read!(shared, |tx| tx.busy_destinations().await)? {
-            if !shared.checked.outlets.contains_key(&name) {
-                notes.push(format!("Items wait for the destination `{name}`, which this configuration does not have."));
-            }
+        for name in around.busy.iter().filter(|name| !shared.checked.outlets.contains_key(*name)) {
+            notes.push(format!("Items wait for the destination `{name}`, which this configuration does not have."));
         }
-        Ok(notes)
+        notes
     }
 }
 
