@@ -49,10 +49,17 @@ impl From<recoup::Error> for Failure {
 
 impl From<ConfigError> for Failure {
     fn from(error: ConfigError) -> Self {
+        let remedy = match error.line() {
+            None => "\nGive -c the path of a configuration, or start one with `recoup init`.",
+            Some(_) if error.is_unset_variable() => {
+                "\nExport the variable, or give it a default, as in ${NAME:-value}."
+            }
+            Some(_) => "",
+        };
         Self {
             file: Some(error.file().display().to_string()),
             line: error.line().map(|line| line as u64),
-            rendered: Some(error.to_string()),
+            rendered: Some(format!("{error}{remedy}")),
             ..Self::usage(error.message())
         }
     }

@@ -30,7 +30,9 @@ pub(super) fn drill(session: &mut Session, args: args::drill::Drill) -> Result {
     drill = args.refuse.into_iter().fold(drill, |it, (name, times)| it.refuse(&name, times));
     drill = args.lose_replies.into_iter().fold(drill, |it, (name, times)| it.lose_replies(&name, times));
     drill = args.lose_requests.into_iter().fold(drill, |it, (name, times)| it.lose_requests(&name, times));
-    let (timeline, out) = (drill.run()?, &mut session.out);
+    // The engine's warnings would read as if they were about the real thing.
+    let timeline = tracing::dispatcher::with_default(&tracing::Dispatch::none(), || drill.run())?;
+    let out = &mut session.out;
     if out.is_json() {
         out.json(&timeline);
     }
@@ -80,7 +82,7 @@ fn outcome(out: &mut Out, timeline: &Timeline) {
     }
     match timeline.pages().len() {
         0 if report.ending() != Ending::Success && !timeline.cut_short => {
-            out.toned(Tone::Bad, "No page has reached anybody. `alerts.page` names who should hear of this.");
+            out.toned(Tone::Bad, "No page has reached anybody. Name a receiver, or a second one, in `alerts.page`.");
         }
         pages => out.line(&format!("{} in all.", counted(pages as u64, "page"))),
     }

@@ -129,6 +129,8 @@ fn flags_script_tasks_and_their_undos() {
     let of_tasks = lines(&timeline).into_iter().filter(|line| !line.contains(" log ") && !line.contains(" oncall "));
     assert_eq!(of_tasks.collect::<Vec<_>>().join(", "), expected);
     exits(&world, 0, "drill job --fail a").prints("a failed attempt 1").prints("b upstream_failed");
+    let unheard = exits(&world, 0, "drill job --fail a --down oncall=1d");
+    assert_eq!(unheard.prints("No page has reached anybody").stderr, "");
     exits(&world, 0, "drill job --skip a").prints("b skipped");
     exits(&world, 0, "drill job --slow a=2h --limit 30m").prints("After 30m the run is not over");
 }
@@ -144,12 +146,16 @@ fn a_mistake_says_what_to_do() {
         ("settlement --down bnak=3h", "did you mean `bank`?"),
         ("settlement --down bank", "as in bank=3h"),
         ("settlement --down bank=3h..1h", "must end after it begins"),
+        ("settlement --at 9999-12-01 --limit 100d", "lower its limit"),
+        ("settlement -c absent.yaml", "Give -c the path of a configuration"),
         ("settlement --items 10001", "at most 10000 items"),
     ] {
         exits(&world, 2, &format!("drill {arguments}")).says(words);
     }
     world.configure("timeout: 2s", "timeout: ${PATIENCE}");
-    exits(&world, 2, "drill settlement").says("timeout: the environment variable `PATIENCE` is not set");
+    exits(&world, 2, "drill settlement")
+        .says("timeout: the environment variable `PATIENCE` is not set")
+        .says("Export the variable");
 }
 
 #[test]

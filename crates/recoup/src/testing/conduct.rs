@@ -34,7 +34,9 @@ struct Lull {
 }
 
 pub(super) fn on_own_thread(drill: Drill) -> Result<Timeline> {
+    let log = tracing::dispatcher::get_default(Clone::clone);
     let work = move || {
+        let _callers_log = tracing::dispatcher::set_default(&log);
         let folder = tempfile::tempdir().map_err(|error| Error::failed(error).context("the drill's folder"))?;
         let lull = Arc::new(Lull::default());
         let seen = Arc::clone(&lull);
@@ -51,6 +53,9 @@ pub(super) fn on_own_thread(drill: Drill) -> Result<Timeline> {
 async fn conduct(drill: &Drill, folder: &Path, lull: &Lull) -> Result<Timeline> {
     let pipeline = drill.project.pipeline_named(&drill.pipeline)?;
     let start = drill.start.unwrap_or_else(|| next_start(pipeline));
+    let end = start
+        .checked_add(drill.limit)
+        .map_err(|_| Error::usage("the drill would pass the year 9999; lower its limit"))?;
     let stage = Stage::new(drill, start);
     let project = stand_in::project(drill, &stage, folder)?;
     let checked = Checked::new(&project)?;
@@ -67,7 +72,7 @@ async fn conduct(drill: &Drill, folder: &Path, lull: &Lull) -> Result<Timeline> 
         let timeline = tokio::select! {
             biased;
             report = &mut running => stage.timeline(report.map_err(Error::failed)??, false),
-            kept = lull.keep_time(&engine.0, &stage, after(start, drill.limit)) => {
+            kept = lull.keep_time(&engine.0, &stage, end) => {
                 kept?;
                 stage.timeline(engine.report(&run).await?, true)
             }
