@@ -28,4 +28,5 @@ mod runs;
 mod serve;
 mod starters;
 mod support;
+mod tutorial;
 mod web;
