@@ -62,7 +62,7 @@ impl Drop for Service {
     }
 }
 
-/// Events of 200 bytes over 1,000 keys wait in the slot. They are timed from Recoup's start to the last one's arrival.
+/// Events of 200 bytes over 1,000 keys wait in the slot. They are timed from Recoup's start until all are recorded.
 pub(crate) fn rate(store: &Site, database: Site, rows: u64, direct: bool) -> Result<Figures> {
     let service = Service::new(store, database, direct)?;
     service.database.sql(&format!(
@@ -82,8 +82,8 @@ pub(crate) fn rate(store: &Site, database: Site, rows: u64, direct: bool) -> Res
         while handler.count() < rows && began.elapsed() < PATIENCE {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
-        let took = began.elapsed();
         engine.close().await;
+        let took = began.elapsed();
         ensure_equal("events in order", handler.count(), rows)?;
         Ok(vec![("events/s", rows as f64 / took.as_secs_f64())])
     })
