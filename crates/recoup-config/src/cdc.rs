@@ -14,7 +14,7 @@ pub(crate) fn cdc(node: &Node) -> Result<Option<Cdc>> {
         cdc.publication = fields.get("publication", Node::text)?;
         fields.set("max_lag", &mut cdc.max_lag, |node| node.convert("a size such as 500MB or 2GB", bytes))?;
         fields.set("existing_rows", &mut cdc.existing_rows, Node::parse)?;
-        fields.set("direct", &mut cdc.direct, Node::bool)?;
+        fields.set("history", &mut cdc.history, Node::bool)?;
         Ok(Some(cdc))
     })
 }

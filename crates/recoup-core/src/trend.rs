@@ -20,6 +20,8 @@ pub struct Sample {
     pub items: Level,
     /// The outbox's events.
     pub events: Level,
+    /// How many of their total went straight from a feed to a destination.
+    pub direct_events: u64,
 }
 
 /// What happened in one stretch of time.

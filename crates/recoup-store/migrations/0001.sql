@@ -280,7 +280,9 @@ create table recoup_gate (
 -- Other services' outboxes, and how far each has been read.
 create table recoup_feed (
     name text not null primary key,
-    position text not null
+    position text not null,
+    -- How many of its events were acknowledged without being stored.
+    sent_directly bigint not null
 );
 
 -- The polled rows that are taken, until each has been told the end of its event.
@@ -345,7 +347,9 @@ create table recoup_sample (
     last_item bigint not null,
     events bigint not null,
     open_events bigint not null,
-    last_event bigint not null
+    last_event bigint not null,
+    -- The part of `events` that was never stored.
+    direct_events bigint not null
 );
 
 -- How far pruning has come in each table.

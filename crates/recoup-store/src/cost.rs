@@ -59,7 +59,7 @@ const FILL: &str = "
     insert into recoup_audit (at, operator, command, target, why) select n, '', '', '', '' from n;
     insert into recoup_skip select 'old', 'pay', n, '', n, 'invalid', '', '', null from n;
     insert into recoup_checkpoint select 'r' || n, 'pay', 0, 0, null from n where n <= 20000;
-    insert into recoup_sample select n, 0, 0, 0, 0, 0, 0 from n where n between 90000 and 110000;
+    insert into recoup_sample select n, 0, 0, 0, 0, 0, 0, 0 from n where n between 90000 and 110000;
     insert into recoup_feed_link select 'shop', 'r' || n, '', n, 0, case when n > 199900 then 0 else 1 end, null from n;
     insert into recoup_task_log select 'r7', 'pay', 1, n, n + 1, '' from n where n <= 20000;
     insert into recoup_item_attempt select n, n, 'send', 'delivered', '' from n where n <= 100000;
@@ -103,7 +103,9 @@ const READS: &[(&str, Operation)] = operations![tx:
     tx.links_of("shop", &["r7", "r150000", "none"]),
     tx.link_news("shop", crate::Stage::InWindow, 0, 10),
     tx.link_news("shop", crate::Stage::Aside, 150_000, 10),
-    tx.may_have_waiting("shop"),
+    tx.newest_open_event(),
+    tx.ahead_of_feed("shop", 150_000, "bank", &topics()),
+    tx.ahead_of_feed("shop", 150_000, "bank", &EVERY_TOPIC),
     tx.pending_digests(Some("r7")),
     tx.open_items(OLD),
     tx.open_items(TaskId { run: "open", ..OLD }),

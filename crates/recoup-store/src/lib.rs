@@ -38,8 +38,8 @@ pub use batches::{Checkpoint, Skip, SkipFilter};
 pub use destinations::{DestinationOrders, Scales};
 pub use driver::{Database, StorePool, Tx};
 pub use events::{
-    Backend, Backlog, CommitFailure, DueEvent, Event, EventFailure, EventFilter, EventPage, EventRecord, EventStatus,
-    Hold, Message, NewEvent, Queue, Topics, Window,
+    Ahead, Backend, Backlog, CommitFailure, DueEvent, Event, EventFailure, EventFilter, EventPage, EventRecord,
+    EventStatus, Hold, Message, NewEvent, Queue, Topics, Window,
 };
 pub use feed::{Fate, Link, LinkNews, Mark, OutboxTable, Seen, Stage};
 pub use incidents::{Concerned, IncidentFilter, ItemGroup, Retries};

@@ -12,7 +12,7 @@ use crate::{
     driver::{Record, args},
 };
 
-const SAMPLE: &str = "minute, items, open_items, last_item, events, open_events, last_event";
+const SAMPLE: &str = "minute, items, open_items, last_item, events, open_events, last_event, direct_events";
 
 /// The outbox's open events, each kind counted up to a limit.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -58,17 +58,30 @@ impl Tx {
         let items = level("recoup_item", "recoup_open_item", "$2", "$3");
         let events = level("recoup_outbox_event", "recoup_outbox_open", "$4", "$5");
         let args = args![minute, last.items.total, last.items.last_id, last.events.total, last.events.last_id];
-        read_sample(&self.query_one(&format!("select $1, {items}, {events}"), &args).await?)
+        let direct = "(select cast(coalesce(sum(sent_directly), 0) as bigint) from recoup_feed)";
+        let mut sample =
+            read_sample(&self.query_one(&format!("select $1, {items}, {events}, {direct}"), &args).await?)?;
+        sample.events.total += sample.direct_events.saturating_sub(last.direct_events);
+        Ok(sample)
     }
 
     /// Stores a sample in place of any for its minute, and drops all but the last of those before `keep_from`.
     pub async fn save_sample(&mut self, sample: &Sample, keep_from: i64) -> Result<()> {
-        let Sample { minute, items, events } = *sample;
+        let Sample { minute, items, events, direct_events } = *sample;
         let sql = format!(
-            "insert into recoup_sample ({SAMPLE}) values ($1, $2, $3, $4, $5, $6, $7) on conflict (minute) do update set
-            items = $2, open_items = $3, last_item = $4, events = $5, open_events = $6, last_event = $7"
+            "insert into recoup_sample ({SAMPLE}) values ($1, $2, $3, $4, $5, $6, $7, $8) on conflict (minute) do update set
+            items = $2, open_items = $3, last_item = $4, events = $5, open_events = $6, last_event = $7, direct_events = $8"
         );
-        let args = args![minute, items.total, items.open, items.last_id, events.total, events.open, events.last_id];
+        let args = args![
+            minute,
+            items.total,
+            items.open,
+            items.last_id,
+            events.total,
+            events.open,
+            events.last_id,
+            direct_events
+        ];
         self.execute(&sql, &args).await?;
         let sql = "delete from recoup_sample where minute < (select max(minute) from recoup_sample where minute < $1)";
         self.execute(sql, &args![keep_from]).await.map(drop)
@@ -78,5 +91,5 @@ impl Tx {
 fn read_sample(row: &Record) -> Result<Sample> {
     let level =
         |at| -> Result<_> { Ok(Level { total: row.int(at)?, open: row.int(at + 1)?, last_id: row.int(at + 2)? }) };
-    Ok(Sample { minute: row.int(0)?, items: level(1)?, events: level(4)? })
+    Ok(Sample { minute: row.int(0)?, items: level(1)?, events: level(4)?, direct_events: row.int(7)? })
 }

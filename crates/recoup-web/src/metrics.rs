@@ -69,9 +69,19 @@ fn of_process(registry: &mut Registry, vitals: &Vitals) {
         gauges(registry, "breaker_open", "1 while this process holds requests back from a failing destination");
     let requests = Family::<Labels, Counter>::default();
     registry.register("requests", "Sends and lookups that this process has made", requests.clone());
+    let delivered = Family::<Labels, Counter>::default();
+    registry.register(
+        "delivered_events",
+        "Events and alerts that this process has had acknowledged",
+        delivered.clone(),
+    );
     for (name, lane) in &vitals.lanes {
         let (kind, destination) = name.split_once(':').unwrap_or_default();
         breakers(&[("destination", destination), ("kind", kind)], lane.breaker_open.into());
+        if kind != "items" {
+            let labels = owned(&[("destination", destination), ("kind", kind)]);
+            delivered.get_or_create(&labels).inc_by(lane.delivered_events);
+        }
         for (outcome, count) in [("answered", lane.answered), ("failed", lane.failed)] {
             let labels = owned(&[("destination", destination), ("kind", kind), ("outcome", outcome)]);
             requests.get_or_create(&labels).inc_by(count);

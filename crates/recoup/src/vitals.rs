@@ -67,6 +67,8 @@ pub struct LaneVitals {
     pub answered: u64,
     /// Those that count against its breaker.
     pub failed: u64,
+    /// The events or alerts that it has acknowledged, whether they were stored or not.
+    pub delivered_events: u64,
     /// Whether requests are held back.
     pub breaker_open: bool,
 }

@@ -23,13 +23,13 @@ const EACH_TRANSACTION: u64 = 100;
 /// A service's database with Debezium's table, and a slot that has been read to its end.
 struct Service {
     database: Site,
-    direct: bool,
+    history: bool,
 }
 
 impl Service {
-    fn new(store: &Site, database: Site, direct: bool) -> Result<Self> {
+    fn new(store: &Site, database: Site, history: bool) -> Result<Self> {
         database.sql(TABLE)?;
-        let service = Self { database, direct };
+        let service = Self { database, history };
         Runtime::new()?.block_on(async {
             let engine = Engine::connect(service.project(store, Destination::handler(InOrder::default()))).await?;
             ensure_equal("faults", engine.migrate_feeds().await.into_values().find_map(|it| it.error), None)?;
@@ -40,7 +40,7 @@ impl Service {
     }
 
     fn project(&self, store: &Site, destination: Destination) -> Project {
-        let cdc = Cdc { slot: Some(Self::slot()), max_lag: u64::MAX, direct: self.direct, ..Cdc::default() };
+        let cdc = Cdc { slot: Some(Self::slot()), max_lag: u64::MAX, history: self.history, ..Cdc::default() };
         let mut project = Project::new(store.url()).destination("ledger", destination).route("*", "ledger");
         project.databases.insert("shop".into(), self.database.url().into());
         project.feeds.insert("shop".into(), Feed { cdc: Some(cdc), ..Feed::new("shop", Preset::Debezium) });
@@ -63,8 +63,8 @@ impl Drop for Service {
 }
 
 /// Events of 200 bytes over 1,000 keys wait in the slot. They are timed from Recoup's start until all are recorded.
-pub(crate) fn rate(store: &Site, database: Site, rows: u64, direct: bool) -> Result<Figures> {
-    let service = Service::new(store, database, direct)?;
+pub(crate) fn rate(store: &Site, database: Site, rows: u64, history: bool) -> Result<Figures> {
+    let service = Service::new(store, database, history)?;
     service.database.sql(&format!(
         r#"do $$ begin for low in 1..{rows} by {EACH_TRANSACTION} loop
             insert into outbox (aggregatetype, aggregateid, type, payload)

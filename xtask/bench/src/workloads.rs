@@ -37,7 +37,7 @@ pub(crate) const ALL: &[Workload] = &[
     workload("event-latency", 1000, "events, each from its commit to a Rust handler", |on| outbox::latency(&on.site()?, on.rows)),
 
     workload("cdc", 1_000_000, "events of `relay` by change data capture", |on| cdc::rate(&on.site()?, on.servers.logical_site()?, on.rows, false)),
-    workload("cdc-direct", 1_000_000, "such events with `direct: true`", |on| cdc::rate(&on.site()?, on.servers.logical_site()?, on.rows, true)),
+    workload("cdc-history", 1_000_000, "such events with `history: true`", |on| cdc::rate(&on.site()?, on.servers.logical_site()?, on.rows, true)),
     workload("cdc-latency", 1000, "captured events, each from another program's commit to a Rust handler", |on| cdc::latency(&on.site()?, on.servers.logical_site()?, on.rows)),
 
     workload("idle", 1, "idle `serve`, and its memory", |on| serve::idle(&on.site()?)),

@@ -19,8 +19,8 @@ fn each_setting_is_read() {
     assert_eq!([cdc("false"), cdc("true")], [None, Some(Cdc::default())]);
     let (slot, publication, existing_rows) = (Some("s".into()), Some("p".into()), ExistingRows::Skip);
     assert_eq!(
-        cdc("{ slot: s, publication: p, max_lag: 20GB, existing_rows: skip, direct: true }"),
-        Some(Cdc { slot, publication, max_lag: 20_000_000_000, existing_rows, direct: true })
+        cdc("{ slot: s, publication: p, max_lag: 20GB, existing_rows: skip, history: true }"),
+        Some(Cdc { slot, publication, max_lag: 20_000_000_000, existing_rows, history: true })
     );
 }
 

@@ -9,7 +9,7 @@ use recoup_core::Result;
 use super::{Event, Queue, Topics, WAITING, ours::Ours, stretches};
 use crate::{
     Tx,
-    driver::{Connection, Filter, Planner, Record},
+    driver::{Connection, Filter, Planner, Record, args},
 };
 
 const EVENT_COLUMNS: &str =
@@ -51,6 +51,15 @@ pub struct DueEvent {
     pub is_followed: bool,
 }
 
+/// What stands between a feed and a destination.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Ahead {
+    /// Whether the destination is paused, or a key of the feed may have a failing or held event.
+    pub is_blocked: bool,
+    /// The oldest ready event for the destination, if it may be the feed's.
+    pub next: Option<i64>,
+}
+
 impl Tx {
     /// When an event of these topics is next due, if ever. One that was never tried is due since 1970.
     pub async fn next_event_due(&mut self, queue: Queue, topics: &Topics) -> Result<Option<Timestamp>> {
@@ -62,14 +71,29 @@ impl Tx {
         self.query_one(&sql, &[]).await?.maybe_time(0)
     }
 
-    /// Whether a key of this feed has a failing or held event. In a crowd of such events it does not look, and says yes.
-    pub async fn may_have_waiting(&mut self, feed: &str) -> Result<bool> {
+    /// The row of the outbox's newest open event, or 0.
+    pub async fn newest_open_event(&mut self) -> Result<i64> {
+        self.query_one("select coalesce(max(id), 0) from recoup_outbox_open", &[]).await?.int(0)
+    }
+
+    /// What a feed's events for `destination` must not overtake. None of its own is stored after the row `last`.
+    ///
+    /// It is one statement, so an event that is held or released meanwhile is seen in one state or the other.
+    pub async fn ahead_of_feed(&mut self, feed: &str, last: i64, destination: &str, topics: &Topics) -> Result<Ahead> {
+        let ours = self.ours(Queue::Outbox, topics);
         let sql = format!(
-            "select count(*), count(case when substr(partition_key, 1, length($1)) = $1 then 1 end) from (
-                select partition_key from recoup_outbox_open where {WAITING} order by partition_key, id limit {CROWD}) w"
+            "{} select count(*), count(case when substr(partition_key, 1, length($1)) = $1 then 1 end),
+                (select count(*) from recoup_destination where name = $2 and paused = 1),
+                (select min(id) from recoup_outbox_open), (select id from recoup_outbox_open where {} order by id limit 1)
+            from (select partition_key from recoup_outbox_open where {WAITING} order by partition_key, id limit {CROWD}) w",
+            ours.with_ready(),
+            ours.ready(None),
         );
-        let found = self.query_one(&sql, &crate::driver::args![format!("\u{1f}{feed}\u{1f}")]).await?;
-        Ok(found.int::<usize>(0)? == CROWD || found.flag(1)?)
+        let found = self.query_one(&sql, &args![format!("\u{1f}{feed}\u{1f}"), destination]).await?;
+        let [oldest, next] = [found.maybe_int(3)?, found.maybe_int(4)?].map(|row| row.filter(|row| *row <= last));
+        // In a crowd of failing and held events it does not look for the feed's.
+        let may_wait = oldest.is_some() && (found.int::<usize>(0)? == CROWD || found.flag(1)?);
+        Ok(Ahead { is_blocked: may_wait || found.flag(2)?, next })
     }
 
     /// Up to `window.size` retries that are due, then the new events in the window. None if `destination` is paused.
@@ -124,7 +148,7 @@ impl Tx {
         // The plan may date from when the table was empty, so it must have no choice but a lookup.
         let content = match self.connection {
             Connection::Postgres(_) => format!("lateral (select * from {table}_event c where {on} offset 0) c on true"),
-            Connection::Sqlite(_) | Connection::Mysql(_) => format!("{table}_event c on {on}"),
+            _ => format!("{table}_event c on {on}"),
         };
         let sql = format!(
             "{} select e.*, {NONE}, ({}), {EVENT_COLUMNS}

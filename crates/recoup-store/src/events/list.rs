@@ -196,17 +196,15 @@ impl Tx {
 
     pub(crate) fn instant(&self, micros: &str) -> String {
         match self.connection {
-            Connection::Sqlite(_) => format!("strftime('%Y-%m-%dT%H:%M:%fZ', {micros} / 1e6, 'unixepoch')"),
             Connection::Postgres(_) => format!("timestamptz 'epoch' + {micros} * interval '1 microsecond'"),
-            Connection::Mysql(_) => format!("timestampadd(microsecond, {micros}, '1970-01-01')"),
+            _ => format!("strftime('%Y-%m-%dT%H:%M:%fZ', {micros} / 1e6, 'unixepoch')"),
         }
     }
 
     fn micros(&self, instant: &str) -> String {
         match self.connection {
-            Connection::Sqlite(_) => format!("cast(round(unixepoch({instant}, 'subsec') * 1000) as integer) * 1000"),
             Connection::Postgres(_) => format!("(extract(epoch from {instant}) * 1000000)::bigint"),
-            Connection::Mysql(_) => format!("timestampdiff(microsecond, '1970-01-01', {instant})"),
+            _ => format!("cast(round(unixepoch({instant}, 'subsec') * 1000) as integer) * 1000"),
         }
     }
 }

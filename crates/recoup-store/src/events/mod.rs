@@ -10,7 +10,7 @@ mod review;
 
 pub use append::{Backend, CommitFailure, Message};
 pub use backlog::Backlog;
-pub use claim::{DueEvent, Window};
+pub use claim::{Ahead, DueEvent, Window};
 pub use list::{EventFilter, EventPage, EventRecord, EventStatus};
 pub use ours::Topics;
 pub use record::{EventFailure, Hold};

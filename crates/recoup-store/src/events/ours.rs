@@ -31,11 +31,10 @@ impl Tx {
         let test = |(pattern, _): &(String, bool)| {
             let hex: String = translate(pattern).bytes().map(|byte| format!("{byte:02x}")).collect();
             match self.connection {
-                Connection::Sqlite(_) => format!("topic {matches} cast(x'{hex}' as text)"),
-                Connection::Mysql(_) => format!("topic {matches} x'{hex}'"),
                 Connection::Postgres(_) => {
                     format!("topic {matches} (select convert_from(decode('{hex}', 'hex'), 'UTF8'))")
                 }
+                _ => format!("topic {matches} cast(x'{hex}' as text)"),
             }
         };
         let tests: Vec<_> = topics.routes.iter().map(test).collect();

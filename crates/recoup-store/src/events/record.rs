@@ -96,10 +96,8 @@ impl Tx {
             order by w.partition_key, w.id limit {each}"
         );
         let rows = match self.connection {
-            Connection::Postgres(_) | Connection::Mysql(_) => {
-                format!("select o.id from v cross join lateral ({oldest}) o")
-            }
-            Connection::Sqlite(_) => format!("select o.id from v cross join {table}_open o on o.id in ({oldest})"),
+            Connection::Postgres(_) => format!("select o.id from v cross join lateral ({oldest}) o"),
+            _ => format!("select o.id from v cross join {table}_open o on o.id in ({oldest})"),
         };
         let sql = format!("update {table}_open set held = 0 where id in ({rows}) and held + 0 = 1");
         self.with_rows(&Rows::new("freed", keys.iter().map(|key| args![*key])), &sql).await.map(drop)
@@ -108,8 +106,8 @@ impl Tx {
     /// The end of a `delete` or an `update` of the open events in the stretches `v`. `join` is its word for a join.
     fn in_stretches(&self, table: &str, join: &str) -> String {
         match self.connection {
-            Connection::Postgres(_) | Connection::Mysql(_) => format!("{join} v where id between low and high"),
-            Connection::Sqlite(_) => {
+            Connection::Postgres(_) => format!("{join} v where id between low and high"),
+            _ => {
                 format!("where id in (select o.id from v cross join {table}_open o on o.id between low and high)")
             }
         }

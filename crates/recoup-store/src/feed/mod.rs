@@ -51,11 +51,11 @@ impl Tx {
         Ok(self.execute(sql, &args![feed, seen, position]).await? == 1)
     }
 
-    /// Records how far a feed has got.
-    pub async fn set_feed_position(&mut self, feed: &str, position: &str) -> Result<()> {
-        let sql =
-            "insert into recoup_feed values ($1, $2) on conflict (name) do update set position = excluded.position";
-        self.execute(sql, &args![feed, position]).await.map(drop)
+    /// Records how far a feed has got, and how many more of its events have gone without being stored.
+    pub async fn set_feed_position(&mut self, feed: &str, position: &str, sent_directly: usize) -> Result<()> {
+        let sql = "insert into recoup_feed values ($1, $2, $3) on conflict (name) do update
+            set position = excluded.position, sent_directly = recoup_feed.sent_directly + excluded.sent_directly";
+        self.execute(sql, &args![feed, position, sent_directly]).await.map(drop)
     }
 }
 

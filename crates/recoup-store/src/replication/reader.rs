@@ -46,7 +46,8 @@ impl Reader {
 
     /// The next rows and the bookmark to store with them, or nothing after about `wait`. There may be no rows.
     ///
-    /// Store both durably and call [`Reader::confirm`] before calling this again.
+    /// Have each row acknowledged or stored, store the bookmark, and call [`Reader::confirm`]
+    /// before calling this again.
     ///
     /// # Errors
     /// If the connection fails, or a gap has opened.
@@ -76,6 +77,15 @@ impl Reader {
         match &mut self.stream {
             Some(stream) => stream.confirm(self.bookmark.mark.lsn).await,
             None => Ok(()),
+        }
+    }
+
+    /// Call it every second or so while a page is being dealt with, or the server takes the reader for frozen.
+    ///
+    /// It confirms nothing new. If the connection has failed, the next call of [`Reader::confirm`] says so.
+    pub async fn keep_alive(&mut self) {
+        if let Some(stream) = &mut self.stream {
+            let _ = stream.report().await;
         }
     }
 

@@ -123,7 +123,7 @@ impl Stream {
         self.report().await
     }
 
-    async fn report(&mut self) -> Result<()> {
+    pub(super) async fn report(&mut self) -> Result<()> {
         let now = unix_to_pg_timestamp(Timestamp::now().as_microsecond());
         let wants_answer = self.heard_at.elapsed() > LONGEST_SILENCE / 6;
         self.reported_at = Instant::now();

@@ -24,9 +24,9 @@ pub struct Cdc {
     pub max_lag: u64,
     /// What becomes of the rows from before the slot.
     pub existing_rows: ExistingRows,
-    /// Whether events go straight to a destination that takes batches, and are stored only if it does not acknowledge
-    /// them. That is faster, but those that went cannot be listed or replayed.
-    pub direct: bool,
+    /// Whether every event is stored, so that it can be listed and replayed. Otherwise events go straight to a
+    /// destination that takes batches, which is faster, and are stored only if it does not acknowledge them.
+    pub history: bool,
 }
 
 named_enum! {
@@ -41,7 +41,13 @@ named_enum! {
 
 impl Default for Cdc {
     fn default() -> Self {
-        Self { slot: None, publication: None, max_lag: 1_000_000_000, existing_rows: ExistingRows::Send, direct: false }
+        Self {
+            slot: None,
+            publication: None,
+            max_lag: 1_000_000_000,
+            existing_rows: ExistingRows::Send,
+            history: false,
+        }
     }
 }
 

@@ -1,11 +1,11 @@
 //! Change data capture: a feed that reads inserts from PostgreSQL's log, and never writes to the table.
 
-use std::{collections::BTreeMap, convert::Infallible, time::Duration};
+use std::{collections::BTreeMap, convert::Infallible, pin::pin, time::Duration};
 
 use async_trait::async_trait;
 use futures_util::future::join_all;
 use recoup_store::{
-    replication::{self, Bookmark, Row},
+    replication::{self, Bookmark, Reader, Row},
     to_json, transact,
 };
 use tokio::time::{Instant, sleep, timeout};
@@ -50,7 +50,8 @@ impl Kind for Captured<'_> {
         let watch = async {
             loop {
                 sleep(LOOK_AT_LAG).await;
-                is_behind = self.judge_lag(source, &table, is_behind).await?;
+                // The reader finds a failure too, and not in the middle of a page.
+                is_behind = self.judge_lag(source, &table, is_behind).await.unwrap_or(is_behind);
             }
         };
         tokio::select! {
@@ -85,15 +86,19 @@ impl Captured<'_> {
             feed.mapping.event(name, |wanted| row[columns.iter().position(|column| *column == wanted)?].as_deref())
         };
         let (mut reader, began) = (table.open(bookmark(intake.source).await?).await?, Instant::now());
-        let mut direct = self.0.direct.then(Direct::new);
+        let mut direct = if self.0.history { None } else { Some(Direct::new(intake.source).await?) };
         loop {
             match reader.next(WAIT).await? {
                 Some((rows, bookmark)) => {
+                    let (position, count, _unrecorded) =
+                        (to_json(bookmark), rows.len(), intake.unrecorded.lock().await);
                     let mut events: Vec<_> = rows.into_iter().map(|row| event(&row)).collect();
                     if let Some(direct) = &mut direct {
-                        direct.send(intake.source, &mut events).await;
+                        keeping_alive(&mut reader, direct.send(&mut events)).await;
                     }
-                    intake.take(&events, &to_json(bookmark)).await?;
+                    let stored =
+                        keeping_alive(&mut reader, intake.take(&events, &position, count - events.len())).await?;
+                    direct.iter_mut().for_each(|direct| direct.stored(&stored));
                     reader.confirm().await?;
                 }
                 // What ended the last attempt may be just ahead.
@@ -174,6 +179,17 @@ impl Shared {
 
     fn captures(&self) -> impl Iterator<Item = (Source<'_>, &Cdc)> {
         self.sources().filter_map(|source| Some((source, source.feed.cdc.as_ref()?)))
+    }
+}
+
+/// Waits for `work`, which may take longer than the server waits for a word from its reader.
+async fn keeping_alive<T>(reader: &mut Reader, work: impl Future<Output = T>) -> T {
+    let mut work = pin!(work);
+    loop {
+        match timeout(WAIT, &mut work).await {
+            Ok(value) => return value,
+            Err(_) => reader.keep_alive().await,
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use recoup_core::{duration::after, feed::FeedEvent};
 use recoup_store::{Lease, transact};
-use tokio::time::Instant;
+use tokio::{sync::Mutex, time::Instant};
 
 use super::Source;
 use crate::{
@@ -18,6 +18,8 @@ use crate::{
 pub(super) struct Intake<'a> {
     pub source: Source<'a>,
     pub lease: Lease,
+    /// A graceful stop waits while this is locked.
+    pub unrecorded: &'a Mutex<()>,
     health: &'a mut Health,
     is_known_well: bool,
 }
@@ -31,19 +33,21 @@ pub(super) struct Health {
 }
 
 impl<'a> Intake<'a> {
-    pub(super) fn new(source: Source<'a>, lease: Lease, health: &'a mut Health) -> Self {
-        Self { source, lease, health, is_known_well: false }
+    pub(super) fn new(source: Source<'a>, lease: Lease, unrecorded: &'a Mutex<()>, health: &'a mut Health) -> Self {
+        Self { source, lease, unrecorded, health, is_known_well: false }
     }
 
-    /// Stores `events` in order together with `position`, and wakes the relay. A replaced process stores neither.
-    pub(super) async fn take(&self, events: &[FeedEvent], position: &str) -> Result<()> {
+    /// Stores `events` in order together with `position`, and gives their rows. A replaced process stores neither.
+    pub(super) async fn take(&self, events: &[FeedEvent], position: &str, sent_directly: usize) -> Result<Vec<i64>> {
         let Source { shared, name, .. } = self.source;
-        transact!(self.lease.step(), |tx| {
-            tx.take_events(name, events).await?;
-            tx.set_feed_position(name, position).await
+        let rows = transact!(self.lease.step(), |tx| {
+            let rows = tx.take_events(name, events).await?;
+            tx.set_feed_position(name, position, sent_directly).await.map(|()| rows)
         })?;
-        shared.new_events.send_replace(());
-        Ok(())
+        if !rows.is_empty() {
+            shared.new_events.send_replace(());
+        }
+        Ok(rows)
     }
 
     /// Says that the feed works, which closes its incident. Only the first call costs anything.

@@ -1,4 +1,4 @@
-//! Other services' outboxes. Each has a loop and a lease of its own, and moves its events into the store's outbox.
+//! Other services' outboxes. Each has a loop and a lease of its own, and hands its events to the dispatcher.
 
 mod captured;
 mod direct;
@@ -18,6 +18,7 @@ use indexmap::IndexMap;
 use intake::Intake;
 use recoup_store::Database;
 use serde::Serialize;
+use tokio::sync::Mutex;
 
 use crate::{
     Engine, Error, ErrorKind, Feed, Result,
@@ -29,6 +30,8 @@ use crate::{
 const PAUSE: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(2));
 /// How long a database may take over one step of work before it counts as down.
 const PATIENCE: Duration = Duration::from_secs(60);
+/// How long a stop waits for the store, once the last request has had its grace.
+const LAST_STEP: Duration = Duration::from_secs(10);
 
 /// One way of reading a table. An error of kind `Usage` needs a person, and pages at once.
 #[async_trait]
@@ -161,27 +164,33 @@ impl<'a> Source<'a> {
 pub(crate) async fn run(shared: Arc<Shared>, name: String) {
     let source = Source { shared: &shared, name: &name, feed: &shared.project.feeds[&name] };
     let (mut stopping, mut health) = (shared.stopping.subscribe(), intake::Health::default());
+    let unrecorded = Mutex::new(());
     let work = async {
         loop {
-            match lead(source, &mut health).await {
+            match lead(source, &unrecorded, &mut health).await {
                 Err(error) if error.kind() != ErrorKind::Replaced => health.failed(source, &error).await,
                 _ => health = intake::Health::default(),
             }
             tokio::time::sleep(health.failing_for().unwrap_or(PAUSE.1 / 4).clamp(PAUSE.0, PAUSE.1)).await;
         }
     };
+    let stopped = async {
+        let _ = stopping.wait_for(|stop| *stop).await;
+        // Events that have gone out directly would go again unless their position is stored.
+        let _ = tokio::time::timeout(shared.project.shutdown_grace.saturating_add(LAST_STEP), unrecorded.lock()).await;
+    };
     tokio::select! {
         _ = work => {}
-        _ = stopping.wait_for(|stop| *stop) => {}
+        () = stopped => {}
     }
 }
 
 /// Returns without an error only if another process has the feed.
-async fn lead(source: Source<'_>, health: &mut intake::Health) -> Result<()> {
+async fn lead(source: Source<'_>, unrecorded: &Mutex<()>, health: &mut intake::Health) -> Result<()> {
     let Some(lease) = source.shared.acquire(&format!("feed:{}", source.name)).await? else { return Ok(()) };
     let kind = source.kind();
     health.warn(source, in_time(kind.check(source)).await?);
-    match kind.follow(&mut Intake::new(source, lease, health)).await? {}
+    match kind.follow(&mut Intake::new(source, lease, unrecorded, health)).await? {}
 }
 
 /// A connection that has gone silent gives no error by itself.

@@ -3,12 +3,14 @@
 mod direct;
 mod faults;
 mod reading;
+mod stops;
 
 use std::{
     fs,
+    io::Write,
     os::unix::fs::{MetadataExt, PermissionsExt, chown},
     path::PathBuf,
-    process::Command,
+    process::{Child, Command, Stdio},
     sync::{Arc, LazyLock},
 };
 
@@ -25,6 +27,20 @@ pub(crate) struct Shop {
     pub url: String,
     pub slot: String,
     pub server: Arc<Postgres>,
+}
+
+pub(crate) struct Locked(Child);
+
+impl Drop for Locked {
+    fn drop(&mut self) {
+        // Waiting closes its input, which ends it.
+        let _ = self.0.wait();
+    }
+}
+
+fn locks_on(table: &str) -> String {
+    let here = "database = (select oid from pg_database where datname = current_database())";
+    format!("select from pg_locks where relation = '{table}'::regclass and {here}")
 }
 
 /// Nothing writes to its log unasked.
@@ -91,6 +107,25 @@ outbox:
         until(condition, || self.sql(&format!("select {condition}")) == "t");
     }
 
+    /// Keeps a table locked until the result is dropped.
+    pub(crate) fn lock(&self, table: &str) -> Locked {
+        let psql = self.psql().stdin(Stdio::piped()).spawn().unwrap();
+        writeln!(psql.stdin.as_ref().unwrap(), "begin; lock {table} in exclusive mode;").unwrap();
+        self.until(&format!("exists ({} and granted and mode = 'ExclusiveLock')", locks_on(table)));
+        Locked(psql)
+    }
+
+    #[track_caller]
+    pub(crate) fn until_one_waits_for(&self, table: &str) {
+        self.until(&format!("exists ({} and not granted)", locks_on(table)));
+    }
+
+    /// The payloads that have gone through the store.
+    pub(crate) fn stored(&self) -> Vec<String> {
+        let rows = self.world.rows("select id, payload from recoup_outbox", "id");
+        rows.into_iter().map(|mut row| row.remove(1)).collect()
+    }
+
     /// An expression over the slot's row, as a subquery.
     pub(crate) fn of_slot(&self, expression: &str) -> String {
         format!("(select {expression} from pg_replication_slots where slot_name = '{}')", self.slot)
@@ -113,7 +148,9 @@ outbox:
     }
 
     pub(crate) fn payloads(&self) -> Vec<String> {
-        let lines = self.world.json_lines("out.jsonl");
+        let text = self.world.read("out.jsonl");
+        let whole = text.split_inclusive('\n').filter(|line| line.ends_with('\n'));
+        let lines: Vec<serde_json::Value> = whole.map(|line| serde_json::from_str(line).unwrap()).collect();
         lines.iter().map(|it| it["payload"].as_str().map_or_else(|| it["payload"].to_string(), String::from)).collect()
     }
 

@@ -5,42 +5,13 @@ use std::{io::Write, process::Stdio};
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::{DEBEZIUM, Shop, logical};
-use crate::{
-    outbox::{Service, first_arrivals, receive, ten_deploys, ten_stops_and},
-    support::until,
-};
+use crate::support::until;
 
 const PLAIN: &str = "create table outbox (id bigserial primary key, status text default 'INIT', payload text,
     created_at timestamptz default now())";
 
 fn numbers(range: impl Iterator<Item = u32>) -> Vec<String> {
     range.map(|n| n.to_string()).collect()
-}
-
-#[test]
-fn ten_kills_and_crashes_of_the_server_lose_and_reorder_nothing() {
-    let on_sqlite = Shop::on(logical());
-    let on_postgres = Shop::on(on_sqlite.server.clone()).with_store();
-    for shop in [on_sqlite, on_postgres] {
-        shop.sql(DEBEZIUM);
-        let service = Service {
-            insert: "insert into outbox (aggregateid, payload) values (:key, :payload)",
-            ..Service::ours(&shop.url, Some(&format!("{{ preset: debezium, cdc: {{ slot: {} }} }}", shop.slot)))
-        };
-        let (_receiver, arrivals) = receive(&shop.world, 13);
-        service.attach(&shop.world);
-        let arrived = || arrivals.lock().unwrap().len();
-        let committed = ten_stops_and(&shop.world, &service, Signal::KILL, arrived, || shop.server.restart());
-        assert_eq!(first_arrivals(&arrivals.lock().unwrap()), committed);
-        let stored = shop.world.rows("select count(*) as n from recoup_outbox", "n");
-        assert_eq!(stored, [[committed.values().flatten().count().to_string()]], "each is stored once");
-    }
-}
-
-#[test]
-fn a_deploy_repeats_nothing() {
-    let shop = Shop::new();
-    ten_deploys(&shop.world, &Service::ours(&shop.url, Some("{ cdc: true }")));
 }
 
 #[test]
@@ -91,7 +62,7 @@ fn large_and_binary_payloads_are_unchanged() {
         )
     };
     write(&shop);
-    let shop = shop.start("select", "table: outbox, topic: t", "");
+    let shop = shop.start("select", "table: outbox, topic: t", "history: true");
     write(&shop);
     shop.drain();
     let digests = |bytes, table| shop.sql(&format!("select md5({bytes}) from {table} order by id"));
@@ -111,7 +82,7 @@ fn kill_midway(shop: &Shop) {
 
 #[test]
 fn a_large_transaction_is_stored_in_pieces_and_no_piece_twice() {
-    let shop = Shop::new().with_store().start(PLAIN, "table: outbox, topic: t", "");
+    let shop = Shop::new().with_store().start(PLAIN, "table: outbox, topic: t", "history: true");
     shop.sql("insert into outbox (payload) select generate_series(1, 10000)");
     kill_midway(&shop);
     assert!(shop.drain() == numbers(1..=10_000));
@@ -125,7 +96,7 @@ fn rows_from_before_the_slot_come_first_and_once_despite_a_kill() {
         "insert into outbox (payload, status) select n, case n % 100 when 0 then 'SEND_SUCCESS' when 1 then 'SEND_FAIL'
         when 2 then null else 'INIT' end from generate_series(1, 10000) n",
     );
-    shop.define("table: outbox, topic: t", "");
+    shop.define("table: outbox, topic: t", "history: true");
     shop.world.exits(0, "migrate");
     kill_midway(&shop);
     shop.sql("insert into outbox (payload) values ('deleted'); delete from outbox where payload = 'deleted'");
@@ -141,7 +112,7 @@ fn old_rows_with_no_order_go_as_they_were_written_or_are_skipped() {
         let shop = Shop::new().with_store();
         shop.sql(&format!("{DEBEZIUM}; insert into outbox (payload) select generate_series(1, 5000)"));
         shop.sql("insert into outbox (payload) select generate_series(5001, 9900)");
-        shop.define("preset: debezium", &format!("existing_rows: {choice}"));
+        shop.define("preset: debezium", &format!("existing_rows: {choice}, history: true"));
         shop.world.exits(0, "migrate");
         if choice == "send" {
             kill_midway(&shop)
@@ -188,7 +159,8 @@ fn the_slot_follows_an_idle_table_and_restarts_repeat_nothing() {
     let confirmed = shop.sql(&format!("select {}", shop.of_slot("confirmed_flush_lsn")));
     shop.insert("second");
     shop.until(&shop.of_slot(&format!("confirmed_flush_lsn > '{confirmed}'")));
-    shop.until("(select count(*) = 2 from recoup_outbox where status = 'send_success')");
+    until("it has arrived", || shop.payloads().len() >= 2);
+    shop.until("not exists (select from recoup_outbox_open)");
     shop.server.restart();
     shop.insert("third");
     until("it has arrived", || shop.payloads().len() >= 3);

@@ -35,6 +35,27 @@ fn a_slots_lag_is_a_metric() {
     until("it has caught up", || metric(&web, series).unwrap() < 1_000_000);
 }
 
+#[test]
+fn events_that_skip_the_store_count_in_metrics_and_charts() {
+    for shop in [Shop::new(), Shop::new().with_store()] {
+        let shop = shop.start(DEBEZIUM, "preset: debezium", "");
+        let (mut web, mut count) = (shop.world.web(), 0);
+        until("some have gone directly", || {
+            shop.sql("insert into outbox (payload) select generate_series(1, 7)");
+            count += 7;
+            until_metric(&web, r#"delivered_events_total{destination="to",kind="events"}"#, count);
+            (shop.stored().len() as u64) < count
+        });
+        web.process.signal(Signal::TERM);
+        web.process.exits(0);
+        // Each stop takes a sample, and the second must not count them again.
+        shop.define("preset: debezium", "");
+        shop.drain();
+        let samples = shop.world.rows("select minute, events - open_events as closed from recoup_sample", "minute");
+        assert_eq!(samples.last().unwrap()[1], count.to_string());
+    }
+}
+
 fn metrics_tell_what_waits_and_what_needs_a_person(world: World) {
     world.remove_lookup();
     let faults = Behaviour::default().script("Acme", [Fault::ErrorAfterPaying]).always("Birch", Fault::Refuse);

@@ -96,6 +96,10 @@ impl Events {
             }
         }
         self.detour.sent(&sent);
+        let delivered = sent.len() + done.iter().map(|(done, _)| done.sent_directly).sum::<usize>();
+        if delivered > 0 {
+            self.shared.meters.update(self.name(), |meter| meter.delivered_events += delivered as u64);
+        }
         if sent.is_empty() && failed.is_empty() {
             return Ok(());
         }
@@ -122,25 +126,16 @@ impl Events {
         Ok(())
     }
 
-    /// The feed that has a batch for this lane.
-    fn offering(&self) -> Option<String> {
-        self.shared.offers.next(&self.outlet.name).filter(|_| self.queue == Queue::Outbox)
+    fn has_offer(&self) -> bool {
+        self.queue == Queue::Outbox && self.shared.offers.has_any(&self.outlet.name)
     }
 
-    /// Sends a feed's batch if it would overtake nothing. It waits for what is due, and is refused for what is not.
-    async fn take_offer(&mut self, feed: &str) -> Result<Option<Job<Done>>> {
-        let (shared, name) = (&self.shared, &self.outlet.name);
-        // In this order, as an event that is held can be released at any time, but only this lane holds a ready one.
-        let (is_refused, due) = read!(shared, |tx| Ok((
-            tx.destination_orders(name).await?.paused || tx.may_have_waiting(feed).await?,
-            tx.next_event_due(self.queue, &self.topics).await?
-        )))?;
-        if !is_refused && due.is_some_and(|due| due <= shared.clock.now()) {
-            return Ok(None);
-        }
-        let offer = shared.offers.take(feed, name).filter(|_| !is_refused);
-        self.is_offer_out = offer.is_some();
-        Ok(offer.map(|offer| send::Request::offered(offer).start(shared, &self.outlet, self.queue)))
+    /// Starts the next batch that a feed offers, if there is room. The feed has seen to it that it overtakes nothing.
+    fn take_offer(&mut self, room: Room) -> Option<Vec<Job<Done>>> {
+        let has_room = self.queue == Queue::Outbox && self.chooser.window(room) > 0;
+        let offer = has_room.then(|| self.shared.offers.take(&self.outlet.name))??;
+        self.is_offer_out = true;
+        Some(vec![send::Request::offered(offer).start(&self.shared, &self.outlet, self.queue)])
     }
 
     /// Claiming only reads. A process that was replaced can therefore repeat events, but not reorder or mark them.
@@ -217,9 +212,13 @@ impl Work for Events {
         format!("{}:{}", if self.queue == Queue::Outbox { "events" } else { "alerts" }, self.outlet.name)
     }
 
-    async fn next_due(&mut self, _owner: bool) -> Result<Option<Timestamp>> {
-        if self.offering().is_some() {
-            return Ok(Some(Timestamp::UNIX_EPOCH));
+    async fn next_due(&mut self, owner: bool) -> Result<Option<Timestamp>> {
+        if self.has_offer() {
+            if owner || self.shared.acquire(&self.name()).await?.is_some() {
+                return Ok(Some(Timestamp::UNIX_EPOCH));
+            }
+            // Another process sends to this destination, and the feed need not wait to learn that.
+            drop(self.shared.offers.take(&self.outlet.name));
         }
         if self.borrowed.is_stale() {
             self.borrow_routes().await?;
@@ -242,16 +241,18 @@ impl Work for Events {
     async fn exchange(&mut self, lease: &Lease, done: Vec<(Done, Moment)>, room: Room) -> Result<Vec<Job<Done>>> {
         let was_idle = self.idle_until.take().is_some_and(|until| done.is_empty() && until > self.shared.clock.now());
         self.record(lease, &done).await?;
-        // Calls with batches do not overlap, so whatever is done is that one.
-        self.is_offer_out &= done.is_empty();
         if self.is_offer_out {
-            return Ok(Vec::new());
+            // Calls with batches do not overlap, so whatever is done is that one.
+            self.is_offer_out = done.is_empty();
+            if self.is_offer_out || self.chooser.window(room) == 0 {
+                return Ok(Vec::new());
+            }
+            // Stored events and offers take turns, so that neither can starve the other.
+            let jobs = self.claim(lease, room, false).await?;
+            return Ok(if jobs.is_empty() { self.take_offer(room).unwrap_or_default() } else { jobs });
         }
-        if let Some(feed) = self.offering().filter(|_| self.chooser.window(room) > 0) {
-            return match self.take_offer(&feed).await? {
-                Some(job) => Ok(vec![job]),
-                None => self.claim(lease, room, false).await,
-            };
+        if let Some(jobs) = self.take_offer(room) {
+            return Ok(jobs);
         }
         // A trickle that nobody announces is left to the poll, so that it shares its commits.
         let rests = !done.is_empty() && self.chooser.has_caught_up() && !self.woken.has_changed().unwrap_or(false);

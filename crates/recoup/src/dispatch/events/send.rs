@@ -9,7 +9,7 @@ pub(super) use recoup_core::feed::LARGEST_EVENT;
 use recoup_store::{DueEvent, Event, Queue};
 use tokio::sync::oneshot;
 
-use super::direct::Offer;
+use super::direct::{Offer, acknowledged};
 use crate::{
     define::Outlet,
     dispatch::work::{Job, guarded, shorten},
@@ -49,6 +49,8 @@ pub(crate) struct Done {
     pub(super) tried: Vec<i64>,
     /// The error, if the destination neither took nor refused any.
     pub(super) outage: Option<String>,
+    /// How many of a feed's own batch were acknowledged.
+    pub(super) sent_directly: usize,
 }
 
 pub(super) fn requests(chosen: Vec<DueEvent>, loaded: Vec<(Event, Option<String>)>, batch_size: usize) -> Vec<Request> {
@@ -148,9 +150,11 @@ impl Request {
                 (firsts.map(|(event, _)| event.row).collect(), tried.next().map(|(_, reply)| reply.note.clone()))
             }
         };
+        let mut sent_directly = 0;
         if let Some(answer) = self.answer {
-            let is_sent = |reply: &Option<Reply<_>>| reply.as_ref().is_some_and(|it| it.verdict == Outcome::Delivered);
-            let _ = answer.send(replies.iter().map(is_sent).collect());
+            let sent = acknowledged(&self.events, &replies);
+            sent_directly = sent.iter().filter(|is_sent| **is_sent).count();
+            let _ = answer.send(sent);
         }
         let mut replies = replies.into_iter();
         let with_reply = |(claimed, part)| match part {
@@ -158,6 +162,6 @@ impl Request {
             Part::Faulty(fault) => (claimed, Some(Reply::new(Outcome::Refused, fault))),
             Part::BehindFaulty => (claimed, None),
         };
-        Done { events: self.parts.into_iter().map(with_reply).collect(), tried, outage }
+        Done { events: self.parts.into_iter().map(with_reply).collect(), tried, outage, sent_directly }
     }
 }

@@ -50,7 +50,7 @@ impl Kind for Polled {
                 last_failed = seen.into_iter().rfind(|row| !row.is_new).or(last_failed).filter(|_| !is_at_end);
                 next_sweep = Instant::now() + SWEEP.max(cost * 20);
                 if is_at_end && !is_adopted {
-                    intake.take(&[], &adopted(source)).await?;
+                    intake.take(&[], &adopted(source), 0).await?;
                     is_adopted = true;
                 }
             }
