@@ -67,9 +67,13 @@ fn columns(fields: &mut Fields<'_>, mapping: &mut Mapping) -> Result<()> {
 }
 
 fn statuses(fields: &mut Fields<'_>, it: &mut Statuses) -> Result<()> {
-    fields.set("new", &mut it.new, Node::text)?;
-    fields.set("sent", &mut it.sent, Node::text)?;
-    fields.set("failed", &mut it.failed, Node::text)?;
+    let (new, sent) = (fields.get("new", Node::text)?, fields.get("sent", Node::text)?);
+    // A service with words of its own could not read the preset's other values.
+    if new.is_some() && sent.is_some() {
+        (it.failed, it.critical, it.discarded) = (None, None, None);
+    }
+    (it.new, it.sent) = (new.unwrap_or(it.new.clone()), sent.unwrap_or(it.sent.clone()));
+    fields.set("failed", &mut it.failed, text_or_null)?;
     fields.set("critical", &mut it.critical, text_or_null)?;
     fields.set("discarded", &mut it.discarded, text_or_null)
 }

@@ -103,6 +103,7 @@ const READS: &[(&str, Operation)] = operations![tx:
     tx.links_of("shop", &["r7", "r150000", "none"]),
     tx.link_news("shop", crate::Stage::InWindow, 0, 10),
     tx.link_news("shop", crate::Stage::Aside, 150_000, 10),
+    tx.given_up_links("shop", 0, 10),
     tx.newest_open_event(),
     tx.ahead_of_feed("shop", 150_000, "bank", &topics()),
     tx.ahead_of_feed("shop", 150_000, "bank", &EVERY_TOPIC),

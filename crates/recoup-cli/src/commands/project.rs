@@ -26,7 +26,11 @@ pub(super) fn check(session: &mut Session) -> Result {
     let mut table = Table::default();
     destinations.iter().for_each(|(name, policy)| table.row([&format!("  {name}:"), &policy.after_timeout]));
     table.print(out);
-    out.flush();
+    if !project.feeds.is_empty() {
+        out.line("");
+        session.suggest("No database was asked. To hold `outbox.databases` against its tables and rights:", "migrate");
+    }
+    session.out.flush();
     warnings.iter().for_each(|warning| say_warning(warning));
     Ok(Exit::Success)
 }

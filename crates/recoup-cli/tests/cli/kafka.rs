@@ -13,6 +13,7 @@ use rdkafka::{
 use rustix::process::Signal;
 
 use crate::{
+    cdc::Shop,
     kafka_front::{self, PASSWORD, USER},
     outbox::{Arrivals, Service, first_arrivals, route_to, ten_stops},
     support::{World, on_both, until},
@@ -96,7 +97,21 @@ fn statuses(world: &World) -> Vec<String> {
 }
 
 fn ten_kills_lose_and_reorder_nothing(world: World) {
-    let (mut cluster, mut next_fault) = (Cluster::start(&world, "compression: lz4"), 0);
+    ten_kills(&world, &Service::ours(&world.store, None));
+}
+
+#[test]
+fn ten_kills_lose_and_reorder_nothing_that_is_captured() {
+    let shop = Shop::new();
+    let committed =
+        ten_kills(&shop.world, &Service::ours(&shop.url, Some(&format!("{{ cdc: {{ slot: {} }} }}", shop.slot))));
+    assert!((1..committed).contains(&shop.stored().len()), "some went directly, and some had to be stored");
+}
+
+/// Gives how many events were committed.
+fn ten_kills(world: &World, service: &Service) -> usize {
+    let (mut cluster, mut next_fault) = (Cluster::start(world, "compression: lz4"), 0);
+    service.attach(world);
     let mut faults = [
         Fault::RD_KAFKA_RESP_ERR_NOT_LEADER_FOR_PARTITION,
         Fault::RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED,
@@ -105,7 +120,7 @@ fn ten_kills_lose_and_reorder_nothing(world: World) {
         Fault::RD_KAFKA_RESP_ERR_REQUEST_TIMED_OUT,
     ]
     .into_iter();
-    let committed = ten_stops(&world, &Service::ours(&world.store, None), Signal::KILL, || {
+    let committed = ten_stops(world, service, Signal::KILL, || {
         if cluster.poll() >= next_fault {
             next_fault = cluster.poll() + 40;
             cluster.mock.request_errors(Produce, faults.next().as_slice());
@@ -113,6 +128,7 @@ fn ten_kills_lose_and_reorder_nothing(world: World) {
         cluster.poll()
     });
     assert_eq!(first_arrivals(&cluster.arrivals()), committed);
+    committed.values().flatten().count()
 }
 
 fn nothing_is_marked_sent_while_the_broker_is_down(world: World) {

@@ -43,7 +43,7 @@ named_enum! {
         CreatedAt = "created_at",
         /// Holds one of the [`Statuses`].
         Status = "status",
-        /// Gets the time at which the row is marked as sent.
+        /// Gets the time at which the row is marked as sent. With no status, a row is new while this is null.
         SentAt = "sent_at",
         /// Gets the number of attempts.
         Attempts = "attempts",
@@ -76,8 +76,8 @@ pub struct Statuses {
     pub new: String,
     /// Acknowledged by the receiver.
     pub sent: String,
-    /// Not sent yet: it has failed, or waits.
-    pub failed: String,
+    /// Not sent yet, after a failure or in a jam. With none, such a row stays `new`.
+    pub failed: Option<String>,
     /// Needs a person. By default `failed`.
     pub critical: Option<String>,
     /// Given up by a person. By default `failed`.
@@ -94,7 +94,7 @@ impl Role {
 impl From<Preset> for Mapping {
     fn from(preset: Preset) -> Self {
         let named = |roles: &[Role]| roles.iter().map(|role| (*role, role.to_string())).collect();
-        let (new, sent, failed) = ("INIT".into(), "SEND_SUCCESS".into(), "SEND_FAIL".into());
+        let (new, sent, failed) = ("INIT".into(), "SEND_SUCCESS".into(), Some("SEND_FAIL".into()));
         let mut it = Self {
             table: "outbox".into(),
             columns: named(&[Role::Id, Role::Payload, Role::CreatedAt, Role::Status]),
@@ -111,7 +111,8 @@ impl From<Preset> for Mapping {
                 it.columns.insert(Role::Key, "partition_key".into());
                 let [new, sent, failed, critical, discarded] =
                     ["init", "send_success", "send_fail", "critical", "discarded"].map(String::from);
-                it.statuses = Statuses { new, sent, failed, critical: Some(critical), discarded: Some(discarded) };
+                it.statuses =
+                    Statuses { new, sent, failed: Some(failed), critical: Some(critical), discarded: Some(discarded) };
             }
             Preset::Debezium => {
                 (it.columns, it.topic_prefix) = (named(&[Role::Id, Role::Payload]), "outbox.event.".into());
@@ -134,6 +135,11 @@ impl Mapping {
         let roles = Role::ALL.iter().filter(|role| role.is_content()).filter_map(|role| self.column(*role));
         let names: indexmap::IndexSet<_> = roles.chain(self.headers.values().map(String::as_str)).collect();
         names.into_iter().collect()
+    }
+
+    /// Whether a row can be marked as neither new nor sent.
+    pub fn has_failed_status(&self) -> bool {
+        self.columns.contains_key(&Role::Status) && self.statuses.failed.is_some()
     }
 
     /// Whether the table is the one that `migrate` creates.
@@ -174,8 +180,8 @@ impl Mapping {
 impl Statuses {
     /// Those of rows that were set aside and may still be sent.
     pub fn aside(&self) -> Vec<&str> {
-        let critical = self.critical.as_deref().filter(|critical| *critical != self.failed);
-        [&*self.failed].into_iter().chain(critical).collect()
+        let critical = self.critical.as_deref().filter(|critical| Some(*critical) != self.failed.as_deref());
+        self.failed.as_deref().into_iter().chain(critical).collect()
     }
 
     /// All that are given.
@@ -188,11 +194,14 @@ impl Statuses {
         if all.iter().any(|value| value.contains(['\\', '$', '\0'])) {
             return Err(Error::usage("a status cannot hold a backslash, a dollar sign or NUL"));
         }
+        if self.critical.is_some() && self.failed.is_none() {
+            return Err(Error::usage("`critical` needs `failed` too"));
+        }
         // MySQL compares without case.
         let is_repeated = |at: usize| all[at + 1..].iter().any(|other| other.eq_ignore_ascii_case(all[at]));
         if is_repeated(0) || is_repeated(1) {
             return Err(Error::usage(
-                "`new`, `sent` and `failed` must differ, so a column that holds only two values cannot be polled",
+                "`new`, `sent` and `failed` must differ; for a column with two values, give `new` and `sent` alone",
             ));
         }
         Ok(())

@@ -1,6 +1,6 @@
 //! What a database says of an outbox table: its columns and indexes.
 
-use recoup_core::Result;
+use recoup_core::{Error, Result};
 
 use crate::{
     Syntax, Tx,
@@ -80,6 +80,32 @@ impl Column {
         self.is(&["int", "integer", "bigint", "smallint", "mediumint", "tinyint", "int8"])
     }
 
+    /// Whether it holds no more than yes and no.
+    pub(super) fn is_flag(&self) -> bool {
+        self.is(&["boolean", "bool"]) || (self.vendor == Vendor::Mysql && self.declared == "bit(1)")
+    }
+
+    /// A status as [`Column::as_text`] gives it. Only PostgreSQL has booleans, and the others use 1 and 0.
+    pub(super) fn spell<'a>(&self, status: &'a str) -> &'a str {
+        match (status, self.vendor == Vendor::Postgres && self.is_flag()) {
+            _ if !self.is_flag() && !self.is_integer() => status,
+            ("true" | "1", true) => "true",
+            ("false" | "0", true) => "false",
+            ("true", false) => "1",
+            ("false", false) => "0",
+            _ => status,
+        }
+    }
+
+    /// A status from the mapping, which has no backslash. Unlike a parameter, it takes this column's type by itself.
+    pub(super) fn literal(&self, status: &str) -> String {
+        match self.spell(status) {
+            // To a `bit`, text would be its bytes.
+            digit @ ("0" | "1") if self.is_flag() => digit.to_owned(),
+            status => quoted_text(status),
+        }
+    }
+
     fn is_binary(&self) -> bool {
         self.is(&["bytea", "binary", "varbinary", "blob", "tinyblob", "mediumblob", "longblob"])
     }
@@ -95,6 +121,7 @@ impl Column {
         match self.vendor {
             Vendor::Postgres if self.is_binary() => format!("encode({value}, 'hex')"),
             _ if self.is_binary() => format!("case when {value} is not null then lower(hex({value})) end"),
+            Vendor::Mysql if self.is_flag() => format!("cast({value} + 0 as char)"),
             Vendor::Mysql => format!("cast({value} as char)"),
             Vendor::Postgres | Vendor::Sqlite => format!("cast({value} as text)"),
         }
@@ -124,6 +151,16 @@ impl Column {
 }
 
 impl Tx {
+    /// On PostgreSQL, a table in a schema that the role may not use cannot even be looked up.
+    pub(crate) async fn check_schema_usage(&mut self, table: &str) -> Result<()> {
+        let Some(schema) = Vendor::Postgres.split(table).0.filter(|_| Vendor::of(self) == Vendor::Postgres) else {
+            return Ok(());
+        };
+        let sql = "select format('a right is missing; run: grant usage on schema %I to %I', nspname, current_user)
+            from pg_namespace where nspname = $1 and not has_schema_privilege(oid, 'usage')";
+        self.query_first(sql, &args![schema]).await?.map_or(Ok(()), |trouble| Err(Error::usage(trouble.text(0)?)))
+    }
+
     /// None if there is no such table.
     pub(super) async fn outbox_columns(&mut self, table: &str) -> Result<Vec<Column>> {
         let vendor = Vendor::of(self);
@@ -188,4 +225,8 @@ impl Tx {
             Vendor::Mysql => self.query(sql, &args![name, schema]).await,
         }
     }
+}
+
+pub(super) fn quoted_text(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
 }

@@ -33,7 +33,7 @@ async fn check(url: &str) -> Result<()> {
     };
     transact!(database.repeatable(), |tx| fill(tx).await)?;
     let mapping = Mapping { topic: Some("t".into()), ..Preset::Plain.into() };
-    let table = OutboxTable::open(&database, "shop", &mapping).await?;
+    let table = OutboxTable::open(&database, "shop", &mapping, false).await?;
     let far = Seen { row: "29990".into(), order: "29990".into(), is_new: false };
     for (failed_after, first) in [(None, "30000"), (Some(None), "15000"), (Some(Some(&far)), "29991")] {
         // The first reader marks the index entries of old versions, so that no later one visits them.

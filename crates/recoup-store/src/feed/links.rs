@@ -17,7 +17,7 @@ pub enum Stage {
     InWindow = 0,
     /// It has the failed status, so polls do not.
     Aside = 1,
-    /// It has the failed status for good, and is not to be taken again.
+    /// Its event was discarded, and its status cannot say so. It is not to be taken again.
     GivenUp = 2,
 }
 
@@ -111,6 +111,14 @@ impl Tx {
         let last = news.last().map(|(link, _)| link.event);
         news.retain(|(link, fate)| link.shown != Some(fate.in_short()));
         Ok(LinkNews { news, last })
+    }
+
+    /// The oldest `limit` links that are given up, and whose events come after the row `after`.
+    pub async fn given_up_links(&mut self, feed: &str, after: i64, limit: usize) -> Result<Vec<Link>> {
+        let sql = format!(
+            "select {COLUMNS} from recoup_feed_link l where feed = $1 and stage = $2 and event > $3 order by event limit $4"
+        );
+        self.query(&sql, &args![feed, Stage::GivenUp as i64, after, limit]).await?.iter().map(read_link).collect()
     }
 
     /// Adds links, each in place of any that its row had.

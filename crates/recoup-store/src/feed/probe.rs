@@ -10,7 +10,7 @@ use recoup_core::{
 
 use super::{
     Mark, OutboxTable,
-    catalog::{Column, Index, Vendor},
+    catalog::{Column, Index, Vendor, quoted_text},
 };
 use crate::{Database, Tx, transact};
 
@@ -22,7 +22,7 @@ impl OutboxTable {
     ///
     /// # Errors
     /// Of kind `Usage`, with the statement or setting that fixes it, if the table cannot be polled.
-    pub async fn open(database: &Database, name: &str, mapping: &Mapping) -> Result<Self> {
+    pub async fn open(database: &Database, name: &str, mapping: &Mapping, deletes: bool) -> Result<Self> {
         let mut tx = database.read().await?;
         let opened = async {
             let columns = mapped_columns(&mut tx, name, mapping).await?;
@@ -31,6 +31,7 @@ impl OutboxTable {
                 database: database.clone(),
                 feed: name.to_owned(),
                 mapping: mapping.clone(),
+                deletes,
                 name: vendor.quote_table(&mapping.table),
                 vendor,
                 columns,
@@ -52,9 +53,9 @@ impl OutboxTable {
         let probed = async {
             transact!(self.database.repeatable(), |tx| {
                 self.try_reading(tx).await?;
-                let statuses = self.mapping.statuses.all().into_iter().filter(|_| self.has(Role::Status));
+                let statuses = self.mapping.statuses.all().into_iter().filter(|_| !self.deletes);
                 let marks = statuses.map(|it| Mark::Status { value: it.to_owned(), attempts: 0, last_error: None });
-                for mark in marks.chain((!self.has(Role::Status)).then_some(Mark::Delete)) {
+                for mark in marks.chain(self.deletes.then_some(Mark::Delete)) {
                     self.write(tx, &mark, &[]).await?;
                 }
                 Ok(())
@@ -99,7 +100,12 @@ impl OutboxTable {
         if let Some(sent_at) = self.column(Role::SentAt).filter(|it| it.is_integer()) {
             return refuse(format!("`{}` is an integer, and `columns.sent_at` needs a time", sent_at.name));
         }
-        let mut lasting = self.mapping.content_columns().into_iter().map(|name| &self.columns[name]).chain([order]);
+        let lone_time = self.state().filter(|_| !self.has(Role::Status));
+        if let Some(sent_at) = lone_time.filter(|it| !it.is_nullable) {
+            return refuse(format!("`{}` is `not null`, so it cannot say that a row is not sent", sent_at.name));
+        }
+        let content = self.mapping.content_columns().into_iter().map(|name| &self.columns[name]);
+        let mut lasting = content.chain([order]).chain(lone_time);
         if let Some(column) = lasting.find(|it| it.extra.contains("on update")) {
             return refuse(format!(
                 "`{}` changes with each update of its row; set it to null under `columns`",
@@ -109,7 +115,8 @@ impl OutboxTable {
         let Some(status) = self.column(Role::Status) else { return Ok(()) };
         // MySQL would compare such a value in silence, and find no row or the wrong ones.
         let fits = |value: &&str| match status.declared.to_lowercase() {
-            _ if status.is_integer() => value.parse::<i64>().is_ok(),
+            _ if status.is_flag() => ["true", "false", "1", "0"].contains(value),
+            _ if status.is_integer() => status.spell(value).parse::<i64>().is_ok(),
             values if status.is(&["enum"]) => {
                 values.contains(&format!("'{}'", value.to_lowercase().replace('\'', "''")))
             }
@@ -117,7 +124,8 @@ impl OutboxTable {
         };
         match self.mapping.statuses.all().into_iter().find(|value| !fits(value)) {
             Some(value) => refuse(format!(
-                "`{}` is of type {}, which cannot hold '{value}'; give its values under `status`",
+                "`{}` is of type {}, which cannot hold '{value}'; give its values under `status`, such as \
+                 `{{ new: false, sent: true }}`",
                 status.name, status.declared
             )),
             None => Ok(()),
@@ -136,7 +144,7 @@ impl OutboxTable {
         // Outside PostgreSQL, every index ends with the primary key.
         let id_is_implied = order.name == id.name && self.vendor != Vendor::Postgres;
         let gives_order = |index: &&Index| {
-            self.column(Role::Status).is_some_and(|status| index.columns[0] == status.name)
+            self.state().is_some_and(|status| index.columns[0] == status.name)
                 && index.columns.get(1).map_or(id_is_implied, |second| *second == order.name)
         };
         (self.id_index, self.status_index) =
@@ -146,10 +154,10 @@ impl OutboxTable {
 
     /// Each query gives the trouble in words, or no row.
     async fn check_storage(&self, tx: &mut Tx) -> Result<()> {
-        let (table, right) = (&self.name, if self.has(Role::Status) { "select, update" } else { "select, delete" });
+        let (table, right) = (&self.name, if self.deletes { "select, delete" } else { "select, update" });
         let sql = match self.vendor {
             // Rows are told apart by id and content, and here the next row may have both of the last one's.
-            Vendor::Sqlite if !self.has(Role::Status) && !self.has(Role::EventId) && self.id().is_integer() => {
+            Vendor::Sqlite if self.deletes && !self.has(Role::EventId) && self.id().is_integer() => {
                 "select 'SQLite gives the id of a deleted row to the next one; create the table with `autoincrement`'
                 from sqlite_schema where name = $1 collate nocase and sql not like '%autoincrement%'"
                     .to_owned()
@@ -157,10 +165,10 @@ impl OutboxTable {
             Vendor::Sqlite => return Ok(()),
             Vendor::Postgres => format!(
                 "select format('a right is missing; run: grant {right} on %s to %I', $1, current_user)
-                where not (has_any_column_privilege($1, 'select') and {})
+                where not ({})
                 union all select format('row-level security may hide events; run: alter role %I bypassrls', current_user)
                 where row_security_active($1)",
-                if self.has(Role::Status) { "has_any_column_privilege($1, 'update')" } else { "has_table_privilege($1, 'delete')" }
+                self.postgres_rights().join(" and ")
             ),
             Vendor::Mysql => "select concat(engine, ' cannot roll an event back; run: alter table {table} engine = InnoDB')
                 from information_schema.tables join information_schema.engines using (engine)
@@ -173,8 +181,19 @@ impl OutboxTable {
         }
     }
 
+    /// A test for each right that polling needs on the table `$1`.
+    fn postgres_rights(&self) -> Vec<String> {
+        let may = |right, it: &Column| format!("has_column_privilege($1, {}, '{right}')", quoted_text(&it.name));
+        let written = [Role::Status, Role::SentAt, Role::Attempts, Role::LastError].map(|role| self.column(role));
+        let writes = match self.deletes {
+            true => vec!["has_table_privilege($1, 'delete')".to_owned()],
+            false => written.into_iter().flatten().map(|column| may("update", column)).collect(),
+        };
+        self.columns.values().map(|column| may("select", column)).chain(writes).collect()
+    }
+
     fn missing_index(&self) -> Option<String> {
-        let status = self.column(Role::Status).filter(|_| self.status_index.is_none())?;
+        let status = self.state().filter(|_| self.status_index.is_none())?;
         let create = self.create_index("", &[status, self.order()]);
         Some(format!("no index finds the new rows in order, so a poll may read all of history; run: {create}"))
     }
@@ -193,7 +212,8 @@ impl OutboxTable {
         let (value, id) = (status.as_text(&status.sql()), self.id().sql());
         let sql = format!("select coalesce({value}, 'null') from {} t order by {id} desc limit {SAMPLE}", self.name);
         let found = self.database.read().await?.query(&sql, &[]).await?;
-        let (known, ignores_case) = (self.mapping.statuses.all(), self.vendor == Vendor::Mysql);
+        let known: Vec<_> = self.mapping.statuses.all().into_iter().map(|it| status.spell(it)).collect();
+        let ignores_case = self.vendor == Vendor::Mysql;
         let is_known =
             |value: &str| known.iter().any(|it| *it == value || (ignores_case && it.eq_ignore_ascii_case(value)));
         let unknown = found.iter().filter_map(|row| row.text(0).ok()).find(|value| !is_known(value));
@@ -205,6 +225,7 @@ impl OutboxTable {
 /// The table's columns, by the names that the mapping has for them.
 async fn mapped_columns(tx: &mut Tx, feed: &str, mapping: &Mapping) -> Result<HashMap<String, Column>> {
     let (vendor, table) = (Vendor::of(tx), &mapping.table);
+    tx.check_schema_usage(table).await?;
     let all = tx.outbox_columns(table).await?;
     if vendor == Vendor::Mysql && !(all.is_empty() && mapping.is_our_layout()) {
         // Its catalog leaves out what the account may not read, and this error says how to allow it.

@@ -1,6 +1,6 @@
 //! The statements on a polled table. Rows are found by state, and touched by id only if they still hold the same event.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use recoup_core::{
     Error, Result,
@@ -9,7 +9,7 @@ use recoup_core::{
 
 use super::{
     Link,
-    catalog::{Column, Vendor},
+    catalog::{Column, Vendor, quoted_text},
 };
 use crate::{
     Database, Tx,
@@ -27,6 +27,8 @@ pub struct OutboxTable {
     pub(super) database: Database,
     pub(super) feed: String,
     pub(super) mapping: Mapping,
+    /// Whether rows are deleted, and not marked.
+    pub(super) deletes: bool,
     /// Quoted.
     pub(super) name: String,
     pub(super) vendor: Vendor,
@@ -136,6 +138,39 @@ impl OutboxTable {
         })
     }
 
+    /// Those of `rows` that a scan could still find.
+    ///
+    /// # Errors
+    /// If the database fails.
+    pub async fn unsent_among(&self, rows: &[&str]) -> Result<HashSet<String>> {
+        let (statuses, id) = (&self.mapping.statuses, self.id());
+        let values = statuses.aside().into_iter().chain([&*statuses.new]);
+        let is_unsent = values.map(|value| self.is_in(value)).collect::<Vec<_>>().join(" or ");
+        let (mut tx, mut unsent) = (self.database.read().await?, HashSet::new());
+        for piece in rows.chunks(PIECE) {
+            let ((test, bound), id) = (self.among(piece), id.as_text(&id.sql()));
+            let sql = format!("select case when {is_unsent} then {id} end from {} where {test}", self.by_id());
+            for record in tx.query(&sql, &bound).await? {
+                unsent.extend(record.foreign_texts([0])?.0.into_iter().flatten());
+            }
+        }
+        Ok(unsent)
+    }
+
+    /// The column that says whether a row is sent.
+    pub(super) fn state(&self) -> Option<&Column> {
+        self.column(Role::Status).or(self.column(Role::SentAt)).filter(|_| !self.deletes)
+    }
+
+    /// The test for a status. With no such column, only `new` is asked for.
+    fn is_in(&self, value: &str) -> String {
+        match self.state() {
+            Some(status) if self.has(Role::Status) => format!("{} = {}", status.sql(), status.literal(value)),
+            Some(sent_at) => format!("{} is null", sent_at.sql()),
+            None => "true".to_owned(),
+        }
+    }
+
     pub(super) fn has(&self, role: Role) -> bool {
         self.column(role).is_some()
     }
@@ -154,21 +189,21 @@ impl OutboxTable {
 
     /// The first rows of one status. With `is_after`, those after the order `$1` and the id `$2`.
     fn in_status(&self, value: &str, is_after: bool, limit: usize) -> String {
-        let (id, order, literal) = (self.id().sql(), self.order().sql(), literal(value));
+        let (id, order) = (self.id().sql(), self.order().sql());
         let (from_order, from_id) = (self.order().parameter(1), self.id().parameter(2));
         let mut sort = if id == order { id.clone() } else { format!("{order}, {id}") };
-        let mut test = match self.column(Role::Status).map(Column::sql) {
-            None => "true".to_owned(),
+        let mut test = match self.state().map(|state| (state.sql(), state.literal(value))) {
             // With `=`, stale statistics can make PostgreSQL walk the primary key through all of history.
-            Some(status) if self.vendor == Vendor::Postgres && self.status_index.is_some() => {
+            Some((status, literal)) if self.vendor == Vendor::Postgres && self.status_index.is_some() => {
                 sort = format!("{status}, {sort}");
                 match is_after {
+                    _ if !self.has(Role::Status) => self.is_in(value),
                     true => format!("({status}, {order}) >= ({literal}, {from_order}) and {status} <= {literal}"),
                     false => format!("{status} between {literal} and {literal}"),
                 }
             }
-            Some(status) if is_after => format!("{status} = {literal} and {order} >= {from_order}"),
-            Some(status) => format!("{status} = {literal}"),
+            _ if is_after => format!("{} and {order} >= {from_order}", self.is_in(value)),
+            _ => self.is_in(value),
         };
         if is_after {
             test += &format!(" and ({order} > {from_order} or {id} > {from_id})");
@@ -277,12 +312,15 @@ impl OutboxTable {
 
     pub(super) async fn write(&self, tx: &mut Tx, mark: &Mark, rows: &[&str]) -> Result<()> {
         let ((test, mut bound), table, statuses) = (self.among(rows), self.by_id(), &self.mapping.statuses);
-        let (Mark::Status { value, attempts, last_error }, Some(status)) = (mark, self.column(Role::Status)) else {
+        let (Mark::Status { value, attempts, last_error }, Some(state)) = (mark, self.state()) else {
             let alias = if self.vendor == Vendor::Mysql { "t" } else { "" };
             return tx.execute(&format!("delete {alias} from {table} where {test}"), &bound).await.map(drop);
         };
-        let mut set = vec![format!("{} = {}", status.quoted(), literal(value))];
+        let mut set = Vec::new();
         let mut add = |column: &Column, value: String| set.push(format!("{} = {value}", column.quoted()));
+        if let Some(column) = self.column(Role::Status).filter(|_| *value != statuses.new) {
+            add(column, column.literal(value));
+        }
         if let Some(column) = self.column(Role::SentAt).filter(|_| *value == statuses.sent) {
             add(
                 column,
@@ -300,13 +338,15 @@ impl OutboxTable {
             bound.push(Arg::from(last_error.as_ref()));
             add(column, format!("coalesce(${}, {})", bound.len(), column.sql()));
         }
-        // A process that was replaced may write late. As text, the status cannot lure the planner from the id.
-        let (set, status, sent) = (set.join(", "), status.as_text(&status.sql()), literal(&statuses.sent));
-        tx.execute(&format!("update {table} set {set} where {test} and {status} <> {sent}"), &bound).await.map(drop)
+        if set.is_empty() {
+            return Ok(());
+        }
+        // A process that was replaced may write late. As text, the state cannot lure the planner from the id.
+        let is_unsent = match self.has(Role::Status) {
+            true => format!("{} <> {}", state.as_text(&state.sql()), quoted_text(state.spell(&statuses.sent))),
+            false => format!("{} is null", state.as_text(&state.sql())),
+        };
+        let sql = format!("update {table} set {} where {test} and {is_unsent}", set.join(", "));
+        tx.execute(&sql, &bound).await.map(drop)
     }
-}
-
-/// A status from the mapping, which has no backslash. Unlike a parameter, it takes its column's type by itself.
-fn literal(status: &str) -> String {
-    format!("'{}'", status.replace('\'', "''"))
 }

@@ -55,6 +55,19 @@ impl Tx {
         }
     }
 
+    pub(super) async fn check_room_for_slot(&mut self) -> Result<()> {
+        let sql = "select count(*), current_setting('max_replication_slots')::bigint from pg_replication_slots";
+        let slots = self.query_one(sql, &[]).await?;
+        match (slots.int::<u64>(0)?, slots.int::<u64>(1)?) {
+            (used, most) if used < most => Ok(()),
+            (_, most) => Err(Error::usage(format!(
+                "no replication slot is free. Run this, and restart the server: alter system set \
+                 max_replication_slots = {};",
+                most + 1
+            ))),
+        }
+    }
+
     pub(super) async fn captured_table(&mut self, capture: &Capture) -> Result<Table> {
         let sql = "select c.oid::bigint, format('%s.%I', relnamespace::regnamespace, relname), relkind::text,
                 (select min(oid::regclass::text) from pg_class where relpersistence <> 'p'
@@ -62,6 +75,7 @@ impl Tx {
                 (select count(*) from pg_inherits where inhparent = c.oid and relkind = 'r'),
                 quote_ident(current_user), row_security_active(c.oid)::int::bigint
             from pg_class c where oid = to_regclass($1)";
+        self.check_schema_usage(&capture.table).await?;
         let found = self.query_first(sql, &args![capture.quoted_table()]).await?;
         let found = found.ok_or_else(|| Error::usage(format!("there is no table `{}`", capture.table)))?;
         let (oid, name, user) = (found.int::<u32>(0)?, found.text(1)?, found.text(5)?);

@@ -85,10 +85,12 @@ fn select(source: &Source, table: &Table, after: &SortKey) -> String {
     }
     order.push(columns[0].clone());
     let mut conditions = vec!["true".to_owned()];
-    if let Some((at, sent)) = source.capture.sent.as_ref().filter(|(_, sent)| !sent.is_empty()) {
-        let sent: Vec<_> = sent.iter().map(|status| literal(status)).collect();
-        conditions.push(format!("({} in ({})) is not true", columns[*at], sent.join(", ")));
-    }
+    conditions.extend(source.capture.sent.as_ref().map(|(at, sent)| {
+        match &sent.iter().map(|status| literal(status)).collect::<Vec<_>>()[..] {
+            [] => format!("{} is null", columns[*at]),
+            sent => format!("({} in ({})) is not true", columns[*at], sent.join(", ")),
+        }
+    }));
     if after.len() == order.len() {
         let later = |from: usize| {
             let values: Vec<_> = after[from..].iter().map(|it| it.as_deref().map_or("null".into(), literal)).collect();

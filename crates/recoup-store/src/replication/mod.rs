@@ -36,7 +36,8 @@ pub struct Capture {
     pub order: Option<usize>,
     /// Which of them holds the time of the insert, to sort by if there is nothing better.
     pub created_at: Option<usize>,
-    /// Which of them is the status, and the values that say that a row from before the slot is sent.
+    /// Which of them is the status, and the values that say that a row from before the slot is sent. With no
+    /// values, any but null says so.
     pub sent: Option<(usize, Vec<String>)>,
     /// Whether the rows from before the slot are read.
     pub copies: bool,

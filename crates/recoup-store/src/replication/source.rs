@@ -98,7 +98,7 @@ impl Source {
         let (mut survey, log) = (self.survey().await?, self.log().await?);
         let is_same_log = log.gap(bookmark).is_none();
         let gap = log.gap(bookmark).or_else(|| self.gap(&survey, bookmark));
-        let gap = gap.ok_or_else(|| Error::usage("there is no gap to get past"))?;
+        let gap = gap.ok_or_else(|| Error::conflict("there is no gap to get past"))?;
         // The server cannot decode what was written while a publication was missing.
         let is_new = survey.covered()?.publication != bookmark.cover.publication;
         if survey.slot.take_if(|slot| slot.is_lost || is_new).is_some() {
@@ -147,6 +147,9 @@ impl Source {
             return Err(Error::permanent(gap));
         }
         survey.covered()?;
+        if survey.slot.is_none() {
+            self.database.read().await?.check_room_for_slot().await?;
+        }
         Ok((survey, log))
     }
 

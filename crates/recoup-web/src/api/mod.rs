@@ -8,6 +8,7 @@ mod incidents;
 mod input;
 mod items;
 mod nodes;
+mod outboxes;
 mod paging;
 mod pipelines;
 mod runs;
@@ -36,6 +37,7 @@ fn described() -> Routes {
         runs::routes,
         items::routes,
         events::routes,
+        outboxes::routes,
         destinations::routes,
         incidents::routes,
         nodes::routes,

@@ -6,7 +6,7 @@ use axum::{
     extract::{Path, State},
     response::{IntoResponse, Redirect},
 };
-use recoup::{About, Incident, IncidentDetail, IncidentFilter, IncidentState};
+use recoup::{About, Incident, IncidentDetail, IncidentFilter, IncidentState, outbox::ExistingRows};
 
 use super::{
     Frame, Result,
@@ -15,7 +15,7 @@ use super::{
     params::{Params, address, path_of},
     parts::{Pager, Tabs},
 };
-use crate::{App, Operator};
+use crate::{App, Operator, Problem};
 
 #[derive(Template)]
 #[template(path = "incidents.html")]
@@ -79,6 +79,41 @@ pub(super) async fn order(
         other => return Err(no_such_command(other)),
     }
     Ok(Redirect::to(&format!("/incidents/{id}")).into_response())
+}
+
+pub(super) async fn ask_to_resume(
+    State(app): State<App>,
+    frame: Frame,
+    Path((id, existing_rows)): Path<(i64, ExistingRows)>,
+) -> Result {
+    let consequence = match existing_rows {
+        ExistingRows::Send => {
+            "The rows in its table are sent first, also those that went before, with the same ids. Rows that were \
+             deleted during the gap are never sent."
+        }
+        ExistingRows::Skip => "What was inserted during the gap is never sent.",
+    };
+    let subject = format!("the outbox {}", outbox_with_gap(&app, id).await?);
+    let mut confirm = Confirm::new(frame, ("Resume", &subject), consequence, format!("/incidents/{id}"));
+    confirm.is_dangerous = existing_rows == ExistingRows::Skip;
+    confirm.show()
+}
+
+pub(super) async fn resume(
+    State(app): State<App>,
+    operator: Operator,
+    Path((id, existing_rows)): Path<(i64, ExistingRows)>,
+    Form(form): Form<Params>,
+) -> Result {
+    let (order, outbox) = (operator.order(form.text("why"))?, outbox_with_gap(&app, id).await?);
+    app.engine().resume_capture(&outbox, existing_rows, &order).await?;
+    Ok(Redirect::to(&format!("/incidents/{id}")).into_response())
+}
+
+/// Accepting a gap closes its incident, so an old page cannot accept a later one.
+async fn outbox_with_gap(app: &App, id: i64) -> Result<String> {
+    let outbox = app.engine().incident(id).await?.gap_in;
+    outbox.ok_or_else(|| Problem::from(recoup::Error::conflict(format!("incident {id} is not about an open gap"))))
 }
 
 /// The label and address of the page on which an incident can be dealt with.

@@ -44,6 +44,7 @@ pub(crate) fn routes() -> Router<App> {
         .route("/incidents", get(incidents::list))
         .route("/incidents/{id}", get(incidents::show))
         .route("/incidents/{id}/{command}", get(incidents::ask).post(incidents::order))
+        .route("/incidents/{id}/resume/{existing_rows}", get(incidents::ask_to_resume).post(incidents::resume))
         .route("/pipelines", get(pipelines::list))
         .route("/pipelines/{name}/start", get(pipelines::ask_to_start).post(pipelines::start))
         .route("/pipelines/{name}/{command}", get(pipelines::ask).post(pipelines::order))

@@ -39,6 +39,9 @@ named_enum! {
     }
 }
 
+#[cfg(feature = "openapi")]
+recoup_core::enum_schema!(ExistingRows as "ExistingRows");
+
 impl Default for Cdc {
     fn default() -> Self {
         Self {
@@ -67,9 +70,11 @@ impl Cdc {
             })
         };
         let [order, created_at, status] = [Role::Order, Role::CreatedAt, Role::Status].map(&mut place);
+        let sent_at = if status.is_none() { place(Role::SentAt) } else { None };
         let statuses = &mapping.statuses;
         let discarded = statuses.discarded.iter().filter(|it| !statuses.aside().contains(&it.as_str()));
         let sent = status.map(|at| (at, discarded.chain([&statuses.sent]).cloned().collect()));
+        let sent = sent.or(sent_at.map(|at| (at, Vec::new())));
         let (slot, publication) = (self.slot(feed), name_for(self.publication.as_ref(), feed));
         Capture { table: mapping.table.clone(), columns, order, created_at, sent, copies, slot, publication }
     }

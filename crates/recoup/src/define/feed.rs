@@ -14,7 +14,7 @@ pub struct Feed {
     pub database: String,
     /// What its rows mean.
     pub mapping: Mapping,
-    /// Whether a polled row is deleted once the store has its event. A table with no status column needs it.
+    /// Whether a polled row is deleted once the store has its event. A table that cannot mark rows as sent needs it.
     pub delete: bool,
     /// If set, inserts are read from the log, and the table is not polled.
     pub cdc: Option<Cdc>,
@@ -67,9 +67,10 @@ impl Feed {
     fn check_polling(&self) -> Result<()> {
         match (self.mapping.column(Role::Status), self.delete) {
             (Some(_), false) | (None, true) => Ok(()),
+            (None, false) if self.mapping.column(Role::SentAt).is_some() => Ok(()),
             (None, false) => Err(Error::usage(
                 "the table has no status column, so polling must delete each row once it is stored; allow that with \
-                 `delete: true`, or name `columns.status`",
+                 `delete: true`, or name `columns.status` or `columns.sent_at`",
             )),
             (Some(_), true) => {
                 Err(Error::usage("is for a table with no status column, which `columns: { status: null }` says")

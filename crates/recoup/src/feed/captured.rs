@@ -27,6 +27,9 @@ const LOOK_AT_LAG: Duration = Duration::from_secs(2);
 /// How long a drain waits for the reader before it asks anew, and a scrape for a database.
 const BRIEFLY: Duration = Duration::from_secs(3);
 
+/// How the error about a gap begins.
+pub(crate) const GAP: &str = "there is a gap, in which events may be missing";
+
 pub(super) struct Captured<'a>(pub &'a Cdc);
 
 #[async_trait]
@@ -149,19 +152,22 @@ impl Engine {
         let shared = &*self.0;
         let found = shared.captures().find(|(source, _)| source.name == feed);
         let names = shared.captures().map(|(source, _)| source.name);
-        let (source, cdc) = found.ok_or_else(|| Error::usage(unknown_name("outbox with `cdc`", feed, names)))?;
+        let (source, cdc) = found.ok_or_else(|| Error::not_found(unknown_name("outbox with `cdc`", feed, names)))?;
         let seen = bookmark(source).await?;
-        let seen = seen.ok_or_else(|| Error::usage(format!("`{feed}` has not been read yet, so it has no gap")))?;
+        let seen = seen.ok_or_else(|| Error::conflict(format!("`{feed}` has not been read yet, so it has no gap")))?;
         let table = Captured(&Cdc { existing_rows, ..cdc.clone() }).table(source).await?;
         let (gap, next) = table.pass_gap(&seen).await?;
         transact!(shared.node().await?.step(), |tx| {
             if !tx.swap_feed_position(feed, &to_json(&seen), &to_json(&next)).await? {
-                return Err(Error::usage(format!("`{feed}` has moved on meanwhile; look at `recoup incidents` again")));
+                return Err(Error::conflict(format!(
+                    "`{feed}` has moved on meanwhile; look at `recoup incidents` again"
+                )));
             }
             let command = format!("cdc resume --existing-rows {existing_rows}");
             tx.audit(&order.entry(shared, &command, format!("outbox {feed}"))).await?;
             shared.resolve_if_open(tx, About::Feed(feed), &format!("The gap in `{feed}` is accepted. {order}")).await
         })?;
+        shared.new_events.send_replace(());
         Ok(gap)
     }
 }
@@ -203,8 +209,5 @@ fn explain(source: Source<'_>, error: Error) -> Error {
     if error.kind() != ErrorKind::Permanent {
         return error;
     }
-    Error::usage(format!(
-        "there is a gap, in which events may be missing: {error}. To go on, see `recoup cdc resume {} --help`",
-        source.name
-    ))
+    Error::usage(format!("{GAP}: {error}. To go on, see `recoup cdc resume {} --help`", source.name))
 }

@@ -84,14 +84,22 @@ impl Health {
         self.warnings = warnings;
     }
 
+    /// Logs the error, unless it is the last one again.
+    pub(super) fn log(&mut self, Source { name, .. }: Source<'_>, error: &Error) {
+        let before = std::mem::replace(&mut self.last_error, error.to_string());
+        match error.kind() {
+            _ if before == self.last_error => {}
+            ErrorKind::Transient => tracing::warn!("outbox `{name}`: {error}"),
+            _ => tracing::error!("outbox `{name}` cannot be read: {error}"),
+        }
+    }
+
     /// Logs the error, and pages once it is clear that it will not pass by itself.
     pub(super) async fn failed(&mut self, source: Source<'_>, error: &Error) {
         let Source { shared, name, feed } = source;
         let (now, text) = (shared.clock.now(), error.to_string());
         let (since, _) = *self.failing_since.get_or_insert((now, Instant::now()));
-        if text != self.last_error {
-            tracing::warn!("outbox `{name}`: {text}");
-        }
+        self.log(source, error);
         if error.kind() == ErrorKind::Usage || after(since, feed.page_after) <= now {
             let summary = format!(
                 "The outbox `{name}` cannot be read since {since:.0}. Its events wait, and other outboxes go on. \
@@ -102,7 +110,6 @@ impl Health {
             }
             source.failing().insert(name.to_owned(), error.clone());
         }
-        self.last_error = text;
     }
 }
 

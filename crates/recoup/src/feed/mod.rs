@@ -13,6 +13,7 @@ use std::{
 };
 
 use async_trait::async_trait;
+pub(crate) use captured::GAP;
 use futures_util::future::join_all;
 use indexmap::IndexMap;
 use intake::Intake;
@@ -166,11 +167,18 @@ pub(crate) async fn run(shared: Arc<Shared>, name: String) {
     let (mut stopping, mut health) = (shared.stopping.subscribe(), intake::Health::default());
     let unrecorded = Mutex::new(());
     let work = async {
+        let mut is_first = true;
         loop {
             match lead(source, &unrecorded, &mut health).await {
                 Err(error) if error.kind() != ErrorKind::Replaced => health.failed(source, &error).await,
+                // One that only stands by must not keep a mistake to itself until it is needed.
+                Ok(()) if is_first => match in_time(source.kind().check(source)).await {
+                    Ok(warnings) => health.warn(source, warnings),
+                    Err(error) => health.log(source, &error),
+                },
                 _ => health = intake::Health::default(),
             }
+            is_first = false;
             tokio::time::sleep(health.failing_for().unwrap_or(PAUSE.1 / 4).clamp(PAUSE.0, PAUSE.1)).await;
         }
     };

@@ -39,6 +39,8 @@ pub struct IncidentDetail {
     pub runs: Vec<String>,
     /// The command that fixes it, quoted for a shell. The operator puts a reason in place of `REASON`.
     pub fix: Option<String>,
+    /// The outbox, if it is about a gap in change data capture that a person must accept.
+    pub gap_in: Option<String>,
     /// Its page in the console.
     pub link: String,
 }
@@ -98,6 +100,7 @@ impl Shared {
             last_error: None,
             runs,
             fix: None,
+            gap_in: None,
             link,
         };
         if it.incident.state == IncidentState::Closed {
@@ -112,9 +115,13 @@ impl Shared {
                 it.count = it.incident.occurrences;
                 it.fix = Some(order(&["incidents", "close", &it.incident.id.to_string()]));
             }
-            About::Feed(_) => {
+            About::Feed(ref feed) => {
                 it.last_error = it.incident.summary.split_once(super::LAST_ERROR).map(|(_, error)| error.to_owned());
                 (it.extent, it.fix) = ("all of its new events".to_owned(), Some(command(&["migrate"])));
+                if it.last_error.as_ref().is_some_and(|error| error.starts_with(crate::feed::GAP)) {
+                    it.fix = Some(order(&["cdc", "resume", feed, "--existing-rows", "send"]));
+                    it.gap_in = Some(feed.clone());
+                }
             }
             About::Lag(_) => it.extent = "its new events, and its database's disk".to_owned(),
             About::Events => {

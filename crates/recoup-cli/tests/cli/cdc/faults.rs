@@ -36,7 +36,9 @@ fn each_fault_at_the_start_comes_with_the_statement_that_mends_it() {
     shop.insert("waiting");
     shop.define("preset: debezium", "");
     shop.world.configure("postgres@", "reader@");
-    shop.world.spawn("relay").until_it_says("alter system set wal_level = logical;");
+    for command in ["relay", "serve"] {
+        shop.world.spawn(command).until_it_says("error: outbox `shop` cannot be read: `wal_level` is replica. Run");
+    }
     mend(&shop, "`wal_level` is replica");
     shop.server.restart();
     mend(&shop, "reader may not read public.outbox");
@@ -49,6 +51,9 @@ fn each_fault_at_the_start_comes_with_the_statement_that_mends_it() {
     mend(&shop, "are not published");
     shop.sql("alter table outbox enable row level security");
     mend(&shop, "policies hide rows");
+    shop.sql("select pg_create_physical_replication_slot('other' || n) from generate_series(1, current_setting('max_replication_slots')::int) n");
+    mend(&shop, "no replication slot is free");
+    shop.server.restart();
     shop.world.exits(0, "migrate");
     assert_eq!(shop.drain(), ["waiting"]);
     shop.world.exits(2, &format!("{RESUME} send")).says("no gap");
@@ -57,28 +62,21 @@ fn each_fault_at_the_start_comes_with_the_statement_that_mends_it() {
 #[test]
 fn a_slot_that_is_lost_made_anew_invalidated_or_elsewhere_is_an_incident() {
     let shop = Shop::on(logical()).start(DEBEZIUM, "preset: debezium", "");
-    let lose = |payload| {
-        shop.sql("delete from outbox");
-        shop.insert(payload);
-        shop.until(&shop.of_slot("not active"));
-    };
-    let drop_slot = format!("select pg_drop_replication_slot('{}')", shop.slot);
-
-    lose("dropped");
-    shop.sql(&drop_slot);
+    shop.lose_slot_with("dropped");
     pages_of_gap(&shop, "is gone");
     shop.world.exits(0, &format!("{RESUME} send"));
     assert_eq!(shop.drain(), ["dropped"]);
 
-    lose("made anew");
-    shop.sql(&drop_slot);
+    shop.lose_slot_with("made anew");
     shop.sql(&format!("select pg_create_logical_replication_slot('{}', 'pgoutput')", shop.slot));
     shop.insert("after");
     pages_of_gap(&shop, "is ahead of what Recoup has read");
     shop.world.exits(0, &format!("{RESUME} skip"));
     assert_eq!(shop.drain(), ["dropped", "after"]);
 
-    lose("invalidated");
+    shop.sql("delete from outbox");
+    shop.insert("invalidated");
+    shop.until(&shop.of_slot("not active"));
     shop.sql("alter system set max_slot_wal_keep_size = 0");
     shop.sql("select pg_reload_conf()");
     until("the log is gone", || {
@@ -105,6 +103,32 @@ fn a_slot_that_is_lost_made_anew_invalidated_or_elsewhere_is_an_incident() {
     pages_of_gap(&shop, "after a restore or a failover");
     shop.world.exits(0, &format!("{RESUME} skip"));
     assert_eq!(shop.drain()[3..], ["elsewhere"]);
+}
+
+#[test]
+fn a_kill_before_or_after_a_resume_is_recorded_loses_nothing() {
+    let shop = Shop::new().with_store().start(DEBEZIUM, "preset: debezium", "");
+    shop.lose_slot_with("in the gap");
+    pages_of_gap(&shop, "is gone");
+
+    // It has made the new slot by now, which must not pass for the old one.
+    let (locked, resume) = (shop.lock("recoup_audit"), shop.world.spawn(&format!("{RESUME} skip")));
+    shop.until_one_waits_for("recoup_audit");
+    drop(resume);
+    drop(locked);
+    shop.sql("insert into outbox (payload) values ('deleted'); delete from outbox where payload = 'deleted'");
+    pages_of_gap(&shop, "is ahead of what Recoup has read");
+    assert_eq!(shop.world.json(0, "audit"), serde_json::json!([]));
+
+    shop.world.exits(0, &format!("{RESUME} send"));
+    let (locked, relay) = (shop.lock("recoup_feed"), shop.world.spawn("relay"));
+    shop.until_one_waits_for("recoup_feed");
+    drop(relay);
+    drop(locked);
+    let mut payloads = shop.drain();
+    payloads.dedup();
+    assert_eq!(payloads, ["in the gap", "deleted"]);
+    assert_eq!(shop.world.json(0, "audit").as_array().unwrap().len(), 1);
 }
 
 #[test]

@@ -131,6 +131,14 @@ outbox:
         format!("(select {expression} from pg_replication_slots where slot_name = '{}')", self.slot)
     }
 
+    /// Drops the slot of a relay that is not running, with this payload as the table's only row.
+    pub(crate) fn lose_slot_with(&self, payload: &str) {
+        self.sql("delete from outbox");
+        self.insert(payload);
+        self.until(&self.of_slot("not active"));
+        self.sql(&format!("select pg_drop_replication_slot('{}')", self.slot));
+    }
+
     pub(crate) fn insert(&self, payload: &str) {
         self.sql(&format!("insert into outbox (payload) values ('{payload}')"));
     }

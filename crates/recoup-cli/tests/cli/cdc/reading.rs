@@ -125,6 +125,19 @@ fn old_rows_with_no_order_go_as_they_were_written_or_are_skipped() {
 }
 
 #[test]
+fn old_rows_that_a_flag_or_a_time_marks_as_sent_are_left_out() {
+    for (column, value, mapping) in [
+        ("status boolean default false", "true", "status: { new: false, sent: true }"),
+        ("published_at timestamptz", "now()", "columns: { status: null, sent_at: published_at }"),
+    ] {
+        let table = PLAIN.replace("status text default 'INIT'", column);
+        let rows = format!("{table}; insert into outbox values (1, {value}, 'sent'), (2, default, 'not sent')");
+        let shop = Shop::new().start(&rows, &format!("table: outbox, topic: t, {mapping}"), "");
+        assert_eq!(shop.payloads(), ["not sent"]);
+    }
+}
+
+#[test]
 fn another_readers_slot_is_taken_over_where_it_stands() {
     let shop = Shop::new();
     shop.sql(&format!("{DEBEZIUM}; create publication dbz_publication for all tables"));

@@ -3,6 +3,7 @@
 mod rows;
 mod setup;
 mod stops;
+mod two_states;
 
 use serde_json::Value;
 
@@ -140,6 +141,11 @@ outbox:
     fn statuses(&self, table: &str) -> String {
         let rows = self.database.rows(&format!("select id, status from {table}"), "id");
         rows.iter().map(|row| &*row[1]).collect::<Vec<_>>().join(" ")
+    }
+
+    /// The rows that the store still has links to.
+    fn links(&self) -> Vec<String> {
+        self.world.rows("select row_id from recoup_feed_link", "row_id").concat()
     }
 
     fn count(&self, rows: &str) -> usize {

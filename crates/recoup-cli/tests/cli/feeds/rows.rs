@@ -20,7 +20,7 @@ on_each_database!(
 );
 
 /// A query for the numbers from 1 to `count`, as `n`.
-fn numbers(count: usize) -> String {
+pub(super) fn numbers(count: usize) -> String {
     let hundred = "with recursive c(i) as (select 0 union all select i + 1 from c where i < 99)";
     format!("(select n from ({hundred} select 100 * a.i + b.i + 1 as n from c a, c b) m where n <= {count}) numbers")
 }
@@ -96,7 +96,7 @@ fn nothing_is_marked_sent_before_it_is_acknowledged(shop: Shop) {
     shop.world.exits(0, "pause --destination up --why closed");
     shop.add("('down', 'a', 'refused'), ('up', 'b', 'waits')");
     let mut relay = shop.relay();
-    until("both rows are set aside", || shop.statuses("event_outbox") == "SEND_FAIL SEND_FAIL");
+    until("the failure is marked", || shop.statuses("event_outbox") == "SEND_FAIL INIT");
     relay.signal(Signal::KILL);
     relay.wait();
 
@@ -105,11 +105,28 @@ fn nothing_is_marked_sent_before_it_is_acknowledged(shop: Shop) {
     shop.world.write("recoup.yaml", &config[..config.find("  databases:").unwrap()]);
     shop.world.exits(0, "resume --destination up --why open");
     shop.world.exits(3, "relay --drain");
-    assert_eq!(shop.statuses("event_outbox"), "SEND_FAIL SEND_FAIL");
+    assert_eq!(shop.statuses("event_outbox"), "SEND_FAIL INIT");
     shop.world.write("recoup.yaml", config);
     shop.world.exits(3, "relay --drain");
     assert_eq!(shop.statuses("event_outbox"), "SEND_FAIL SEND_SUCCESS");
     assert_eq!(shop.arrived("payload"), ["waits"]);
+}
+
+#[test]
+fn a_row_that_only_waits_stays_new_unless_it_hides_others() {
+    let shop = Shop::sqlite().mapped();
+    shop.world.exits(0, "pause --destination down --why closed");
+    shop.add("('down', 'a', 'waits')");
+    shop.world.exits(3, "relay --drain");
+    shop.world.execute("update recoup_feed_link set taken_at = taken_at - 3600000000");
+    shop.add("('up', 'b', 'goes')");
+    shop.world.exits(3, "relay --drain");
+    assert_eq!(shop.statuses("event_outbox"), "INIT SEND_SUCCESS");
+
+    shop.run(&format!("insert into event_outbox (kind, payload) select 'down', n from {}", numbers(2100)));
+    shop.add("('up', 'b', 'behind a full window')");
+    shop.world.exits(3, "relay --drain");
+    assert_eq!(shop.arrived("payload"), ["goes", "behind a full window"]);
 }
 
 fn a_bad_row_blocks_only_its_own_key(shop: Shop) {
@@ -120,7 +137,7 @@ fn a_bad_row_blocks_only_its_own_key(shop: Shop) {
     shop.world.execute("insert into recoup_outbox (topic, partition_key, payload) values ('up', 'a', 'another key')");
     shop.world.exits(3, "relay --drain");
     assert_eq!(shop.arrived("payload"), ["free", "another key"]);
-    assert_eq!(shop.statuses("event_outbox"), "SEND_FAIL SEND_FAIL SEND_FAIL SEND_SUCCESS");
+    assert_eq!(shop.statuses("event_outbox"), "SEND_FAIL INIT SEND_FAIL SEND_SUCCESS");
     shop.world.exits(0, "events show 1").prints("row 1 of `event_outbox`: its `kind` is null");
     shop.world.exits(0, "events show 3").prints(shop.pick("16,800,000 bytes", "16,800,000 bytes", "`payload` is null"));
     assert_eq!(shop.world.json(0, "events --state init,critical --key a").as_array().unwrap().len(), 2);
@@ -135,6 +152,12 @@ fn a_bad_row_blocks_only_its_own_key(shop: Shop) {
     rest.sort();
     assert_eq!(rest, ["behind", "mended"]);
     assert_eq!(shop.statuses("event_outbox"), "SEND_FAIL SEND_SUCCESS SEND_SUCCESS SEND_SUCCESS");
+
+    // Its link keeps it from being taken again, and is needed only for as long as the row is there.
+    assert_eq!(shop.links(), ["1"]);
+    let _relay = shop.relay();
+    shop.run("delete from event_outbox");
+    until("the link is gone", || shop.links().is_empty());
 }
 
 fn a_backlog_behind_a_blocked_key_hides_no_other(shop: Shop) {
@@ -148,8 +171,8 @@ fn a_backlog_behind_a_blocked_key_hides_no_other(shop: Shop) {
     let relay = shop.relay();
     shop.until_arrived(1);
     assert_eq!(shop.arrived("payload"), ["free"]);
-    until("no row is left for a poll to see", || shop.count("event_outbox where status = 'INIT'") == 0);
-    assert_eq!(shop.count("event_outbox where status = 'SEND_SUCCESS'"), 1);
+    until("it is marked", || shop.count("event_outbox where status = 'SEND_SUCCESS'") == 1);
+    assert!(shop.count("event_outbox where status = 'INIT'") < 2000, "a poll reads no more than that");
     drop(relay);
 
     shop.world.exits(0, "events discard 1 --why unsendable");

@@ -36,6 +36,13 @@ fn a_wrong_mapping_is_named(shop: Shop) {
     shop.configure(&MAPPED.replace("entity", "entiti"));
     shop.world.exits(1, "migrate").says("`columns.key` must name a column of `event_outbox`").says("`entity`?");
     shop.world.exits(3, "relay --drain").prints("The outbox `shop` cannot be read: `columns.key`");
+    shop.world.exits(0, "check").prints("No database was asked").prints("recoup migrate");
+    let said = "error: outbox `shop` cannot be read: `columns.key` must name a column";
+    let mut first = shop.world.spawn("serve");
+    first.until_it_says(said);
+    // The first has the lease, so this one only stands by.
+    shop.world.spawn("relay").until_it_says(said);
+    drop(first);
 
     shop.configure(MAPPED);
     shop.run(shop.pick("drop index pending", "drop index pending", "drop index pending on event_outbox"));
@@ -135,6 +142,25 @@ fn a_missing_right_pages_with_its_grant_and_the_page_is_resolved() {
         until("the page is resolved", || shop.world.pages() == ["open feed:shop", "resolve feed:shop"]);
         until("the row is marked", || shop.statuses("event_outbox") == "SEND_SUCCESS");
     }
+}
+
+#[test]
+fn missing_rights_on_a_schema_or_a_column_come_with_their_grants() {
+    let (shop, user) = (Shop::postgres().mapped(), format!("reader{}", fastrand::u32(..)));
+    let url = &shop.database.store;
+    as_dba(
+        url,
+        &format!(
+            "create schema app; alter table event_outbox set schema app; create user {user};
+        grant select, update (payload) on app.event_outbox to {user}"
+        ),
+    );
+    shop.world.configure("postgres@", &format!("{user}@"));
+    shop.world.configure("event_outbox", "app.event_outbox");
+    for grant in ["grant usage on schema app", "grant select, update on"] {
+        as_dba(url, remedy(&shop.world.exits(1, "migrate").says(grant).stderr));
+    }
+    shop.world.exits(0, "migrate");
 }
 
 #[test]

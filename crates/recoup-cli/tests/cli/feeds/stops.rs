@@ -19,7 +19,7 @@ fn ours(shop: &Shop) -> Service {
 #[track_caller]
 fn assert_settled(shop: &Shop, rest: &str) {
     assert_eq!(shop.count(rest), 0);
-    assert_eq!(shop.world.rows("select row_id from recoup_feed_link", "row_id"), [[""; 0]; 0]);
+    assert_eq!(shop.links(), [""; 0]);
 }
 
 fn ten_kills_on_a_mapped_table(shop: Shop) {
@@ -52,4 +52,11 @@ fn ten_kills_on_a_table_whose_rows_are_deleted() {
     let (shop, feed) = (Shop::mariadb(), MAPPED.replace(" } }", ", status: null }, delete: true }"));
     ten_kills(&shop.world, &mapped(&shop, &feed));
     assert_settled(&shop, "event_outbox");
+}
+
+#[test]
+fn ten_kills_on_a_table_with_two_statuses() {
+    let (shop, feed) = (Shop::mariadb(), MAPPED.replace(" } }", " }, status: { new: INIT, sent: DONE } }"));
+    ten_kills(&shop.world, &mapped(&shop, &feed));
+    assert_settled(&shop, "event_outbox where status <> 'DONE'");
 }

@@ -5,7 +5,10 @@ use std::collections::BTreeSet;
 use recoup_bank::{Behaviour, Fault};
 
 use super::client::{ALICE, BOB, Reply, Web, bearer};
-use crate::support::{INVOICES, RUN, World, on_both, owed, until, word_after};
+use crate::{
+    cdc::{DEBEZIUM, Shop},
+    support::{INVOICES, RUN, World, on_both, owed, until, word_after},
+};
 
 on_both!(
     every_page_answers_and_text_stays_text,
@@ -247,4 +250,36 @@ fn what_is_pruned_says_so(world: World) {
     assert_eq!(web.get("/items/1").json(200)["pruned"], true);
     web.get(&format!("/runs/{run}/skips")).refuses(404, "been pruned");
     web.get("/events/1").refuses(404, "been pruned");
+}
+
+#[test]
+fn a_gap_is_accepted_in_the_console_or_over_the_api() {
+    let shop = Shop::new().start(DEBEZIUM, "preset: debezium", "");
+    shop.lose_slot_with("sent");
+    let mut web = shop.world.web();
+    web.until("/incidents", "/0/id", 1);
+    web.until("/incidents/1", "/fix", "recoup cdc resume shop --existing-rows send --why REASON");
+    assert!(web.page("/incidents/1").contains("/incidents/1/resume/send"));
+    assert!(!web.page_as(BOB, "/incidents/1").body.contains("/resume/"));
+    let old_page = web.page("/incidents/1/resume/skip");
+    web.confirm("/incidents/1/resume/send");
+    until("it has arrived", || shop.payloads() == ["sent"]);
+    let order = serde_json::json!({ "existing_rows": "skip", "why": "not needed" });
+    web.post("/outboxes/shop/resume", &order).refuses(409, "no gap");
+    web.post("/outboxes/shops/resume", &order).refuses(404, "`shop`?");
+    web.order("/outboxes/shop/resume").refuses(400, "existing_rows");
+    web.process.signal(rustix::process::Signal::TERM);
+    web.process.exits(0);
+
+    shop.lose_slot_with("skipped");
+    let web = shop.world.web_with("serve");
+    web.until("/incidents", "/0/id", 2);
+    web.submit(&old_page, &[("why", "about the first gap")]).has(409);
+    assert!(web.post("/outboxes/shop/resume", &order).json(200)["gap"].as_str().unwrap().ends_with("is gone"));
+    shop.insert("later");
+    until("it has arrived", || shop.payloads().len() > 1);
+    assert_eq!(shop.payloads(), ["sent", "later"]);
+    let audit = shop.world.rows("select id, operator, command from recoup_audit", "id");
+    let audit: Vec<_> = audit.iter().map(|entry| entry[1..].join(": ")).collect();
+    assert_eq!(audit, ["alice: cdc resume --existing-rows send", "alice: cdc resume --existing-rows skip"]);
 }

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use recoup_core::feed::{Statuses, WINDOW, is_set_aside};
+use recoup_core::feed::{Mapping, Role, Statuses, WAITING_AFTER, WIDEST_WINDOW, is_jammed};
 use recoup_store::{EventStatus, Fate, Link, LinkNews, Mark, OutboxTable, Stage, transact};
 use tokio::time::Instant;
 
+use super::widens;
 use crate::{
     Result,
     engine::read,
@@ -16,6 +17,8 @@ use crate::{
 const REVIEW: Duration = Duration::from_millis(250);
 /// How many of them at a time, however many there are.
 const PAGE: usize = 1000;
+/// Links in the window outlast rows that the service deletes, so there may be more of them than a poll reads.
+const MOST_IN_WINDOW: usize = 2 * WIDEST_WINDOW;
 
 pub(super) struct Reporter {
     /// Whether there may be links in the window, and aside. An idle feed asks the store nothing.
@@ -23,11 +26,15 @@ pub(super) struct Reporter {
     next_review: Instant,
     /// The event up to which the links aside have been looked at in this round.
     reviewed: i64,
+    /// The same for the links that are given up, unless there are none.
+    swept: Option<i64>,
+    /// From when a full window stops moving until it is no longer full.
+    is_jammed: bool,
 }
 
 impl Reporter {
     pub(super) fn new() -> Self {
-        Self { has_links: [true; 2], next_review: Instant::now(), reviewed: 0 }
+        Self { has_links: [true; 2], next_review: Instant::now(), reviewed: 0, swept: Some(0), is_jammed: false }
     }
 
     /// Notes that links were added in the window, or aside.
@@ -41,14 +48,19 @@ impl Reporter {
         if self.has_links[1] && self.next_review <= Instant::now() {
             news = self.review(intake.source).await?;
         }
+        self.is_jammed &= is_full;
         if self.has_links[0] {
-            let links = read!(shared, |tx| tx.link_news(name, Stage::InWindow, 0, WINDOW).await)?.news;
-            let (count, before, now) = (links.len(), news.len(), shared.clock.now());
-            news.extend(links.into_iter().filter(|(link, fate)| {
-                let waited = now.duration_since(link.taken_at).unsigned_abs();
-                feed.delete || fate.status != EventStatus::Init || is_set_aside(waited, fate.is_held, is_full)
+            let page = read!(shared, |tx| tx.link_news(name, Stage::InWindow, 0, MOST_IN_WINDOW).await)?;
+            let now = shared.clock.now();
+            let waited = |link: &Link| now.duration_since(link.taken_at).unsigned_abs();
+            if let Some((oldest, fate)) = page.news.iter().find(|(_, fate)| fate.status == EventStatus::Init) {
+                self.is_jammed |= is_full && !widens(intake.source) && is_jammed(waited(oldest), fate.is_held);
+            }
+            self.has_links[0] = page.last.is_some();
+            news.extend(page.news.into_iter().filter(|(link, fate)| {
+                let is_in_the_way = self.is_jammed && (fate.is_held || waited(link) >= WAITING_AFTER);
+                feed.delete || fate.status != EventStatus::Init || is_in_the_way
             }));
-            self.has_links[0] = count == WINDOW || news.len() - before < count;
         }
         if news.is_empty() {
             return Ok(false);
@@ -61,7 +73,7 @@ impl Reporter {
         let (mut kept, mut over) = (Vec::new(), Vec::new());
         for ((link, fate), is_same) in news.iter().zip(same) {
             // A row that is no longer the same is a new one to the next scan.
-            match next_stage(fate, statuses).filter(|_| is_same && !feed.delete) {
+            match next_stage(fate, intake.source).filter(|_| is_same && !feed.delete) {
                 Some(stage) => kept.push(Link { stage, shown: Some(fate.in_short()), ..link.clone() }),
                 None => over.push(&*link.row),
             }
@@ -70,8 +82,23 @@ impl Reporter {
             tx.save_links(name, &kept).await?;
             tx.remove_links(name, &over).await
         })?;
-        self.has_links[1] |= !kept.is_empty();
+        self.has_links[1] |= kept.iter().any(|link| link.stage == Stage::Aside);
+        self.swept = self.swept.or(kept.iter().any(|link| link.stage == Stage::GivenUp).then_some(0));
         Ok(true)
+    }
+
+    /// Looks at a page of the links that are given up, and removes those whose rows no scan can find any more.
+    pub(super) async fn forget_given_up(&mut self, intake: &Intake<'_>, table: &OutboxTable) -> Result<()> {
+        let (Source { shared, name, .. }, Some(after)) = (intake.source, self.swept) else { return Ok(()) };
+        let links = read!(shared, |tx| tx.given_up_links(name, after, PAGE).await)?;
+        self.swept = links.get(PAGE - 1).map(|last| last.event).or((after > 0 || !links.is_empty()).then_some(0));
+        let mut rows: Vec<_> = links.iter().map(|link| &*link.row).collect();
+        let unsent = in_time(table.unsent_among(&rows)).await?;
+        rows.retain(|row| !unsent.contains(*row));
+        if !rows.is_empty() {
+            transact!(intake.lease.step(), |tx| tx.remove_links(name, &rows).await)?;
+        }
+        Ok(())
     }
 
     /// The news among the oldest links aside, which usually move first, and among the next page of the others.
@@ -88,6 +115,22 @@ impl Reporter {
     }
 }
 
+/// Whether a row has yet to hear what became of its event.
+pub(super) async fn has_news(Source { shared, name, feed }: Source<'_>) -> Result<bool> {
+    for stage in [Stage::InWindow, Stage::Aside] {
+        let mut next = Some(0);
+        while let Some(after) = next {
+            let page = read!(shared, |tx| tx.link_news(name, stage, after, PAGE).await)?;
+            let may_wait = |fate: &Fate| stage == Stage::InWindow && !feed.delete && fate.status == EventStatus::Init;
+            if !page.news.iter().all(|(_, fate)| may_wait(fate)) {
+                return Ok(true);
+            }
+            next = page.last;
+        }
+    }
+    Ok(false)
+}
+
 fn mark(fate: &Fate, statuses: &Statuses) -> Mark {
     let own = match fate.status {
         EventStatus::Sent => Some(&statuses.sent),
@@ -95,18 +138,22 @@ fn mark(fate: &Fate, statuses: &Statuses) -> Mark {
         EventStatus::Discarded => statuses.discarded.as_ref(),
         EventStatus::Init | EventStatus::Failed => None,
     };
-    let value = own.unwrap_or(&statuses.failed).clone();
+    let value = own.or(statuses.failed.as_ref()).unwrap_or(&statuses.new).clone();
     let attempts = fate.failures + u64::from(fate.status == EventStatus::Sent);
     Mark::Status { value, attempts, last_error: fate.last_error.clone() }
 }
 
 /// `None` once no scan will see the row again.
-fn next_stage(fate: &Fate, statuses: &Statuses) -> Option<Stage> {
+fn next_stage(fate: &Fate, source: Source<'_>) -> Option<Stage> {
+    let Mapping { statuses, columns, .. } = &source.feed.mapping;
     match fate.status {
         EventStatus::Sent => None,
         EventStatus::Discarded => {
-            statuses.discarded.as_deref().is_none_or(|it| statuses.aside().contains(&it)).then_some(Stage::GivenUp)
+            let own = statuses.discarded.as_deref().filter(|_| columns.contains_key(&Role::Status));
+            own.is_none_or(|it| statuses.aside().contains(&it)).then_some(Stage::GivenUp)
         }
-        EventStatus::Init | EventStatus::Failed | EventStatus::Critical => Some(Stage::Aside),
+        EventStatus::Init | EventStatus::Failed | EventStatus::Critical => {
+            Some(if widens(source) { Stage::InWindow } else { Stage::Aside })
+        }
     }
 }
