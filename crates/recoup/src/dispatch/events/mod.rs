@@ -98,7 +98,7 @@ impl Events {
         self.detour.sent(&sent);
         let delivered = sent.len() + done.iter().map(|(done, _)| done.sent_directly).sum::<usize>();
         if delivered > 0 {
-            self.shared.meters.update(self.name(), |meter| meter.delivered_events += delivered as u64);
+            self.shared.meters.update(&self.name(), |meter| meter.delivered_events += delivered as u64);
         }
         if sent.is_empty() && failed.is_empty() {
             return Ok(());
