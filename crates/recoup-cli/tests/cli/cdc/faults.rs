@@ -36,7 +36,7 @@ fn each_fault_at_the_start_comes_with_the_statement_that_mends_it() {
     shop.insert("waiting");
     shop.define("preset: debezium", "");
     shop.world.configure("postgres@", "reader@");
-    for command in ["relay", "serve"] {
+    for command in ["relay", "serve --listen 127.0.0.1:0"] {
         shop.world.spawn(command).until_it_says("error: outbox `shop` cannot be read: `wal_level` is replica. Run");
     }
     mend(&shop, "`wal_level` is replica");

@@ -38,7 +38,7 @@ fn a_wrong_mapping_is_named(shop: Shop) {
     shop.world.exits(3, "relay --drain").prints("The outbox `shop` cannot be read: `columns.key`");
     shop.world.exits(0, "check").prints("No database was asked").prints("recoup migrate");
     let said = "error: outbox `shop` cannot be read: `columns.key` must name a column";
-    let mut first = shop.world.spawn("serve");
+    let mut first = shop.world.spawn("serve --listen 127.0.0.1:0");
     first.until_it_says(said);
     // The first has the lease, so this one only stands by.
     shop.world.spawn("relay").until_it_says(said);

@@ -64,12 +64,11 @@ impl Kind for Polled {
                 }
             }
             intake.is_well().await?;
-            match (is_full, is_adopted, reported || taken.stages != [false; 2]) {
-                (true, _, true) => sleep(HURRIED).await,
-                (false, false, _) => {}
-                (false, true, true) => sleep(POLL).await,
+            match (is_full, is_adopted) {
+                (true, _) if reported || taken.stages != [false; 2] => sleep(HURRIED).await,
+                (false, false) => {}
                 // Neither a table with no index nor many rows that wait keep the databases busy all day.
-                (.., false) => sleep(POLL.max(began.elapsed() * 3).min(SWEEP)).await,
+                _ => sleep(POLL.max(began.elapsed() * 2).min(SWEEP)).await,
             }
         }
     }
