@@ -203,8 +203,9 @@ async fn strike_node(world: &World, kind: Kind, mut dice: Rng) -> Result<bool> {
 
 /// A free node, if possible the one that last took on some kind of work.
 async fn victim<'a>(world: &'a World, kind: Kind, dice: &mut Rng) -> Result<Option<MutexGuard<'a, Node>>> {
-    let work = ["items:bank", "items:bank", "run:settlement", "events:"][dice.usize(..4)];
-    let latest = format!("select process from takings where lease like '{work}%' order by tick desc limit 1");
+    let work = ["items:bank", "items:bank", "%:settlement", "events:"][dice.usize(..4)];
+    let latest =
+        format!("select process from takings where lease like '{work}%' and process > 0 order by tick desc limit 1");
     let mut places = vec![0, 1, 2];
     dice.shuffle(&mut places);
     let busy = world.query::<(Process,)>(&latest).await?.pop().map(|(process,)| process);

@@ -20,7 +20,7 @@ pub(crate) struct History {
     /// Each with its logical time, and when it was written.
     pub fires: Vec<(i64, i64)>,
     pub pages: Vec<Page>,
-    /// Each taking of a lease, oldest first.
+    /// Each taking of a lease, oldest first. A release is a taking by process 0.
     pub takings: Vec<Taking>,
     pub freezes: Vec<(Process, Range<i64>)>,
     /// Payments that belong to no job.

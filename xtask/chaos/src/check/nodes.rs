@@ -8,7 +8,7 @@ use std::{
 use super::Verdict;
 use crate::history::{FIRE_EVERY, History, Process, Row, is_final};
 
-/// A process writes a run's rows, or the bank's payouts, only while no other has taken that work from it.
+/// A process writes a run's rows, or the bank's payouts, only while it holds a lease on that work.
 pub(super) fn fence(history: &History, verdict: &mut Verdict) {
     let tenures = tenures(history);
     let of = |work: &str| {
@@ -24,7 +24,7 @@ pub(super) fn fence(history: &History, verdict: &mut Verdict) {
         let rows = job.task_rows().map(|row| (row, &run)).chain(job.payouts.iter().map(|row| (row, &bank)));
         for (Row { writer, tick, .. }, tenures) in rows {
             let holds = tenures.get(writer).is_some_and(|tenures| tenures.iter().any(|ticks| ticks.contains(tick)));
-            verdict.require_of(job, holds, format_args!("process {writer} wrote at tick {tick}, once it was replaced"));
+            verdict.require_of(job, holds, format_args!("process {writer} wrote at tick {tick}, without the lease"));
         }
     }
 }

@@ -220,6 +220,7 @@ fn a_second_missing_or_needless_page_fails() {
 fn a_replaced_writer_stuck_work_or_a_wrong_fire_fails() {
     check(&["fence"], |it| it.takings.push(taking("items:bank", 2, 39)));
     check(&["fence"], |it| it.takings.push(taking("run:settlement-a", 2, 59)));
+    check(&["fence"], |it| it.takings.push(taking("run:settlement-a", 0, 59)));
     check(&["recovery"], |it| it.ending.stuck = Some("1 items".to_owned()));
     check(&["recovery"], |it| job(it).claims.truncate(1));
     check(&["recovery"], |it| it.ending.deaths.push(1));

@@ -29,16 +29,20 @@ end $$;
 create trigger note_claim after update on recoup_run
     for each row when (new.state <> old.state and new.pipeline = 'settlement') execute function note_claim();
 
+-- Process 0 is nobody.
 create table takings (lease text not null, process int not null, tick bigint not null default nextval('ticks'));
 create index on takings (tick);
 create function note_taking() returns trigger language plpgsql as $$ begin
-    insert into takings values (new.name, current_setting('application_name')::int);
+    insert into takings values (coalesce(new.name, old.name),
+        case tg_op when 'DELETE' then 0 else current_setting('application_name')::int end);
     return null;
 end $$;
 create trigger note_first_taking after insert on recoup_lease
     for each row when (new.node is not null) execute function note_taking();
 create trigger note_taking after update on recoup_lease
     for each row when (new.node is not null and new.epoch <> old.epoch) execute function note_taking();
+create trigger note_release after delete on recoup_lease
+    for each row when (old.node is not null) execute function note_taking();
 
 create table intents (item_key text not null, sender int not null, at timestamptz not null);
 create function note_intents() returns trigger language plpgsql as $$ begin
