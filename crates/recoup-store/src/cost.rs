@@ -367,3 +367,41 @@ async fn on_postgres_with_the_statistics_of_empty_tables() -> Result<()> {
     let server = own_server();
     check(&server.new_database(), "analyze").await
 }
+
+/// Pages, since the dead entries that a statement steps over are not counted as rows.
+#[tokio::test]
+async fn beside_an_open_transaction() -> Result<()> {
+    let server = own_server();
+    let database = Database::connect(&server.new_database(), "".as_ref(), 4, Duration::from_secs(600)).await?;
+    database.migrate().await?;
+    let (mut held, queue) = (database.snapshot().await?, Queue::Outbox);
+    held.script("select pg_current_xact_id()").await?;
+    let sent = "insert into recoup_outbox (topic, payload) select 't', '1' from generate_series(1, 50000);
+        delete from recoup_outbox_open; insert into recoup_outbox (topic, payload) values ('t', '2')";
+    transact!(database.repeatable(), |tx| tx.script(sent).await.map(drop))?;
+    let pages = async || -> Result<i64> {
+        let (mut tx, mut counts) = (database.read().await?, Vec::new());
+        // The first round plans the statements.
+        for _ in 0..2 {
+            for topics in [EVERY_TOPIC, topics()] {
+                assert!(tx.next_event_due(queue, &topics).await?.is_some());
+                assert_eq!(tx.due_events(queue, &topics, "bank", window(None), NOW).await?.len(), 1);
+                assert_eq!(tx.few_new_events(queue, &topics).await?.map(|few| few.len()), Some(1));
+            }
+            let sql =
+                "select sum(pg_stat_get_xact_blocks_fetched(oid))::bigint from pg_class where relname like 'recoup%'";
+            counts.push(tx.script(sql).await?[0].int::<i64>(0)?);
+        }
+        Ok(counts[1] - counts[0])
+    };
+    let without_floor = pages().await?;
+    transact!(database.repeatable(), |tx| {
+        let writers = tx.event_writers(queue).await?.unwrap();
+        let floor = tx.highest_floor(queue, 0, &writers).await?;
+        tx.raise_floor(queue, 0, floor, &writers).await
+    })?;
+    let with_floor = pages().await?;
+    println!("pages: {without_floor} without the floor, {with_floor} with it");
+    assert!(without_floor > 2000 && with_floor < 200, "{without_floor} and {with_floor}");
+    Ok(())
+}

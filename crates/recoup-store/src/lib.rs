@@ -39,7 +39,7 @@ pub use destinations::{DestinationOrders, Scales};
 pub use driver::{Database, StorePool, Tx};
 pub use events::{
     Ahead, Backend, Backlog, CommitFailure, DueEvent, Event, EventFailure, EventFilter, EventPage, EventRecord,
-    EventStatus, Hold, Message, NewEvent, Queue, Topics, Window,
+    EventStatus, Hold, Message, NewEvent, Queue, Topics, Window, Writers,
 };
 pub use feed::{Fate, Link, LinkNews, Mark, OutboxTable, Seen, Stage};
 pub use incidents::{Concerned, IncidentFilter, ItemGroup, Retries};
@@ -47,7 +47,7 @@ pub use items::{
     Attempt, Item, ItemFilter, ItemSums, KeyRule, KnownKey, NewItem, OpenItems, Place, Release, Submission, Sum, Wanted,
 };
 pub use leases::{Holding, Lease};
-pub use migrate::FORMAT_VERSION;
+pub use migrate::{FORMAT_VERSION, OUTDATED};
 pub use nodes::{Member, Node};
 pub use pipelines::PipelineState;
 pub use receipts::Receipt;

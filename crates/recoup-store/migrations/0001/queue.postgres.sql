@@ -32,3 +32,7 @@ revoke all on function {queue}_added(), {queue}_removed() from public;
 alter table {queue}_open set (
     autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 10000, vacuum_truncate = false
 );
+
+-- No new event is left below this id, or can still appear there.
+create table {queue}_floor (id bigint primary key);
+insert into {queue}_floor values (0);

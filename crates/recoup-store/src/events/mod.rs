@@ -3,6 +3,7 @@
 mod append;
 mod backlog;
 mod claim;
+mod floor;
 mod list;
 mod ours;
 mod record;
@@ -11,6 +12,7 @@ mod review;
 pub use append::{Backend, CommitFailure, Message};
 pub use backlog::Backlog;
 pub use claim::{Ahead, DueEvent, Window};
+pub use floor::Writers;
 pub use list::{EventFilter, EventPage, EventRecord, EventStatus};
 pub use ours::Topics;
 pub use record::{EventFailure, Hold};

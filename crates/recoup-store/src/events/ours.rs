@@ -3,6 +3,9 @@
 use super::{Queue, READY, RETRYING};
 use crate::{Tx, driver::Connection};
 
+/// So many events above the floor are simply read, since a hop from topic to topic steps over each one's dead entries.
+const SHORT_QUEUE: i64 = if cfg!(test) { 1000 } else { 5000 };
+
 /// The topics that one destination takes.
 #[derive(Debug, Clone)]
 pub struct Topics {
@@ -20,6 +23,8 @@ pub(super) struct Ours {
     /// The condition that some pattern matches `topic`.
     pub is_routed: String,
     is_everything: bool,
+    /// Where ready events begin, if the database keeps dead entries below that.
+    floor: Option<String>,
     lookup: fn(&str, &str, &str) -> String,
 }
 
@@ -44,6 +49,7 @@ impl Tx {
             test: format!("case when false then false{} else {} end", cases.collect::<String>(), topics.rest),
             is_routed: tests.iter().fold("false".to_owned(), |any, test| format!("{any} or {test}")),
             is_everything: topics.rest && topics.routes.iter().all(|(_, ours)| *ours),
+            floor: self.floor(queue),
             lookup: self.dialect().lookup,
         }
     }
@@ -55,9 +61,20 @@ impl Ours {
         if self.is_everything {
             return String::new();
         }
+        let span = match &self.floor {
+            None => "select * from hopped".to_owned(),
+            Some(floor) => format!(
+                "select case when is_short then low else (select low from hopped) end as low,
+                    case when is_short then high else (select high from hopped) end as high
+                from (select *, high - low < {SHORT_QUEUE} as is_short from
+                    (select {floor} as low, (select coalesce(max(id), 0) from {}_event) as high offset 0) ends) queue",
+                self.table
+            ),
+        };
         format!(
             "with recursive {},
-            span as materialized (select min({}) as low, max({}) as high from fresh t where t.topic is not null and {})",
+            hopped as materialized (select min({}) as low, max({}) as high from fresh t where t.topic is not null and {}),
+            span as materialized ({span})",
             self.each_topic("fresh", READY, "o.topic, o.id"),
             self.first("id", &format!("{READY} and o.topic >= t.topic"), "o.topic, o.id"),
             self.first("id", &format!("{READY} and o.topic <= t.topic"), "o.topic desc, o.id desc"),
@@ -82,7 +99,7 @@ impl Ours {
 
     /// The condition for our ready events, from the row `from` on if that is given.
     pub(super) fn ready(&self, from: Option<&str>) -> String {
-        match (self.is_everything, from) {
+        match (self.is_everything, from.or(self.floor.as_deref())) {
             (true, None) => READY.to_owned(),
             (true, Some(from)) => format!("{READY} and id >= {from}"),
             (false, _) => {

@@ -2,6 +2,7 @@
 
 mod claim;
 mod events;
+mod floor;
 mod gate;
 mod hooks;
 mod items;
@@ -64,6 +65,9 @@ impl Engine {
         let lanes = started.insert(JoinSet::new());
         lanes.spawn(crate::incident::watch(Arc::clone(shared)));
         lanes.spawn(Arc::clone(shared).sample_until_stopped());
+        if !shared.project.routes.is_empty() {
+            lanes.spawn(floor::keep_up(Arc::clone(shared)));
+        }
         for name in shared.project.feeds.keys() {
             lanes.spawn(crate::feed::run(Arc::clone(shared), name.clone()));
         }
@@ -121,6 +125,7 @@ impl Engine {
         };
         tokio::select! {
             drained = drained => drained?,
+            error = self.until_outdated() => return Err(error),
             () = stop => shared.stop_dispatcher().await,
         }
         let open = ItemFilter { open: true, ..ItemFilter::default() };
