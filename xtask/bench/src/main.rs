@@ -4,6 +4,7 @@ mod bulk;
 mod cdc;
 mod console;
 mod delay;
+mod history;
 mod items;
 mod kafka;
 mod load;
@@ -62,6 +63,9 @@ struct Setup {
     /// Rows of input, in place of each workload's own number.
     #[arg(long, value_parser = clap::value_parser!(u64).range(1..))]
     rows: Option<u64>,
+    /// For how long `held` keeps its transaction open.
+    #[arg(long, default_value_t = 5.0)]
+    minutes: f64,
     /// How often to repeat each measurement.
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
     runs: u32,
@@ -83,7 +87,8 @@ fn run(Options { mode, workloads: names, store: only, setup }: &Options) -> Resu
     let chosen = names.iter().map(|name| workloads::named(name)).collect::<Result<Vec<_>>>()?;
     for workload in if chosen.is_empty() { workloads::ALL.iter().collect() } else { chosen } {
         for &store in Store::value_variants().iter().filter(|store| only.is_none_or(|only| only == **store)) {
-            let trial = Trial { servers: &servers, store, rows: setup.rows.unwrap_or(workload.rows) };
+            let trial =
+                Trial { servers: &servers, store, rows: setup.rows.unwrap_or(workload.rows), minutes: setup.minutes };
             let runs = (0..setup.runs).map(|_| (workload.measure)(&trial)).collect::<Result<Vec<_>>>()?;
             report::print(&format!("{} on {store:?}", workload.name), &runs);
         }

@@ -40,6 +40,9 @@ pub(crate) const ALL: &[Workload] = &[
     workload("cdc-history", 1_000_000, "such events with `history: true`", |on| cdc::rate(&on.site()?, on.servers.logical_site()?, on.rows, true)),
     workload("cdc-latency", 1000, "captured events, each from another program's commit to a Rust handler", |on| cdc::latency(&on.site()?, on.servers.logical_site()?, on.rows)),
 
+    workload("aged", 10_000_000, "finished rows, and what they cost items, events and tasks", |on| history::aged(&on.site()?, &on.site()?, on.rows)),
+    workload("held", 1, "transaction that stays open for --minutes, and what it costs the same", |on| history::held(&on.site()?, &on.site()?, on.minutes)),
+
     workload("idle", 1, "idle `serve`, and its memory", |on| serve::idle(&on.site()?)),
     workload("schedules", 1000, "schedules that are due at once, and then idle", |on| serve::schedules(&on.site()?, on.rows)),
     workload("bulk", 100_000, "items or events in each of several operators' commands", |on| bulk::measure(&on.site()?, on.rows)),
@@ -61,6 +64,7 @@ pub(crate) struct Trial<'a> {
     pub servers: &'a Servers,
     pub store: Store,
     pub rows: u64,
+    pub minutes: f64,
 }
 
 const fn workload(name: &'static str, rows: u64, about: &'static str, measure: Measure) -> Workload {

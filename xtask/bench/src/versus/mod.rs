@@ -93,7 +93,7 @@ impl Round<'_> {
 /// Each workload, ours or a peer's, fails unless its work was done.
 fn measure(servers: &Servers, source: Source, rows: u64) -> Result<HashMap<String, f64>> {
     let ours = |workload, store| {
-        let figures = (workloads::named(workload)?.measure)(&Trial { servers, store, rows })?;
+        let figures = (workloads::named(workload)?.measure)(&Trial { servers, store, rows, minutes: 0.0 })?;
         Ok(figures.into_iter().map(|(name, value)| (name.to_owned(), value)).collect())
     };
     match source {
