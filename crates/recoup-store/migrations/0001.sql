@@ -255,8 +255,9 @@ create table recoup_submit (
     destination text not null,
     item_key text not null check (length(item_key) between 1 and 500),
     body text not null,
-    amount text,
-    outcome_topic text
+    amount text check (length(amount) <= 500),
+    outcome_topic text check (length(outcome_topic) <= 500),
+    constraint body_is_at_most_1_mib check (length(body) <= 1048576)
 );
 create index recoup_submit_destination on recoup_submit (destination, id);
 

@@ -12,6 +12,7 @@ use crate::{
 };
 
 const MAX_DEPTH: usize = 64;
+const MAX_BUILT: usize = 16 << 20;
 
 /// A value with templates in its strings, such as a key, a URL or a request's body. Cloning is cheap.
 #[derive(Debug, Clone)]
@@ -55,7 +56,7 @@ impl Template {
     /// # Errors
     /// Of kind `Invalid`, if an expression fails, or puts null, a list or a map into text.
     pub fn render(&self, scope: Scope<'_>) -> Result<Value> {
-        self.0.shape.render(&scope)
+        self.0.shape.render(&scope, &mut 0)
     }
 
     /// The value as text.
@@ -147,17 +148,29 @@ impl Shape {
         if let Self::Constant(value) = self { Some(value) } else { None }
     }
 
-    fn render(&self, scope: &Scope<'_>) -> Result<Value> {
+    /// `built` counts the bytes of the lists and maps so far.
+    fn render(&self, scope: &Scope<'_>, built: &mut usize) -> Result<Value> {
         match self {
             Self::Constant(value) => Ok(value.clone()),
             Self::Whole(tag) => tag.eval(scope),
             Self::Text(_) => self.render_text(scope, None).map(Value::Text),
-            Self::List(items) => items.iter().map(|item| item.render(scope)).collect::<Result<_>>().map(Value::List),
+            Self::List(items) => {
+                items.iter().map(|item| item.render_entry(scope, built)).collect::<Result<_>>().map(Value::List)
+            }
             Self::Map(entries) => {
-                let entries = entries.iter().map(|(key, shape)| Ok((key.clone(), shape.render(scope)?)));
+                let entries = entries.iter().map(|(key, shape)| Ok((key.clone(), shape.render_entry(scope, built)?)));
                 entries.collect::<Result<Map>>().map(Value::from)
             }
         }
+    }
+
+    fn render_entry(&self, scope: &Scope<'_>, built: &mut usize) -> Result<Value> {
+        let value = self.render(scope, built)?;
+        *built += if let Self::Whole(_) | Self::Text(_) = self { size(&value) } else { 0 };
+        if *built > MAX_BUILT {
+            return Err(Error::invalid("the list or map is larger than the limit of 16 MiB"));
+        }
+        Ok(value)
     }
 
     fn render_text(&self, scope: &Scope<'_>, escape: Escape<'_>) -> Result<Text> {
@@ -166,9 +179,18 @@ impl Shape {
             Self::Whole(tag) => print(&mut out, tag, scope, escape)?,
             Self::Text(parts) => write_parts(&mut out, parts, scope, escape)?,
             Self::Constant(value) => text::append(&mut out, value)?,
-            Self::List(_) | Self::Map(_) => text::append(&mut out, &self.render(scope)?)?,
+            Self::List(_) | Self::Map(_) => text::append(&mut out, &self.render(scope, &mut 0)?)?,
         }
         Ok(out)
+    }
+}
+
+fn size(value: &Value) -> usize {
+    match value {
+        Value::Text(text) => text.len().max(1),
+        Value::List(items) => items.iter().map(size).sum(),
+        Value::Map(map) => map.iter().map(|(key, value)| key.len() + size(value)).sum(),
+        _ => 8,
     }
 }
 

@@ -220,7 +220,8 @@ impl FromStr for Rate {
         let read = || {
             let (count, per) = text.split_once('/')?;
             let per = duration::parse(per).or_else(|_| duration::parse(&format!("1{}", per.trim()))).ok()?;
-            Some(Self { count: count.trim().parse().ok()?, per }).filter(|rate| rate.count > 0 && !per.is_zero())
+            let is_whole = !per.is_zero() && per.subsec_nanos() % 1_000_000 == 0;
+            Some(Self { count: count.trim().parse().ok()?, per }).filter(|rate| rate.count > 0 && is_whole)
         };
         read().ok_or_else(|| Error::usage(format!("`{text}` is not a rate; write it like 100/s, 600/m or 5/10s")))
     }

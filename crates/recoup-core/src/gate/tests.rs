@@ -73,3 +73,9 @@ fn running_requests_use_up_a_nodes_slots() {
     assert_eq!((limits.seats(), Limits::default().seats()), (3, 1));
     assert_eq!(Gate::new(limits, TIMEOUT, true).allowance(5, time(0)), Allowance { slots: 3, reopens: None });
 }
+
+#[test]
+fn a_rate_that_could_not_be_written_back_is_refused() {
+    assert!(["1/ns", "5/1500us", "0/s", "1/0s"].iter().all(|text| text.parse::<Rate>().is_err()));
+    assert_eq!("5/250ms".parse::<Rate>().unwrap().to_string(), "5/250ms");
+}

@@ -3,6 +3,7 @@
 mod file;
 mod http;
 mod kafka;
+mod pem;
 mod people;
 
 use async_trait::async_trait;

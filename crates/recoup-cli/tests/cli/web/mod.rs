@@ -7,6 +7,7 @@ mod chromium;
 mod client;
 mod console;
 mod decisions;
+mod limits;
 mod listening;
 mod monitoring;
 mod nodes;

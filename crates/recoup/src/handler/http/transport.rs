@@ -59,7 +59,7 @@ pub(super) struct Transport {
 impl Connector {
     pub(super) fn open(tls: &Tls, base: &Path, connect_within: Duration) -> Result<Self> {
         let read = |path: &PathBuf| {
-            std::fs::read(base.join(path))
+            crate::handler::pem::read(&base.join(path))
                 .map_err(|error| Error::usage(format!("cannot read {}: {error}", shown(path))))
         };
         let mut connector = Self { ca: None, identity: None, connect_within };

@@ -70,7 +70,7 @@ impl Kafka {
             {
                 let Some(path) = path.as_ref().map(|path| base.join(path)) else { continue };
                 let unreadable = |error| Error::usage(format!("cannot read {}: {error}", path.display()));
-                std::fs::File::open(&path).map_err(unreadable).under(name).under("tls")?;
+                crate::handler::pem::read(&path).map_err(unreadable).under(name).under("tls")?;
                 config.set(format!("ssl.{setting}.location"), path.to_string_lossy());
             }
         }

@@ -74,7 +74,8 @@ impl Email {
     fn trust(&self, base: &Path) -> Result<TlsParametersBuilder> {
         let tls = TlsParameters::builder(self.host.clone());
         let Some(path) = &self.ca else { return Ok(tls) };
-        let pem = std::fs::read(base.join(path)).map_err(|error| Error::usage(format!("cannot read it: {error}")))?;
+        let pem = crate::handler::pem::read(&base.join(path))
+            .map_err(|error| Error::usage(format!("cannot read it: {error}")))?;
         let has_any = String::from_utf8_lossy(&pem).contains("BEGIN CERTIFICATE");
         let ca = Certificate::from_pem(&pem).ok().filter(|_| has_any);
         let ca = ca.ok_or_else(|| Error::usage("holds no certificate in PEM form"))?;
