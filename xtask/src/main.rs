@@ -3,6 +3,7 @@
 mod bench;
 mod chaos;
 mod command;
+mod fixture;
 mod install;
 mod test;
 mod without;
@@ -13,6 +14,7 @@ const USAGE: &str = "\
 usage: cargo xtask COMMAND
 
   test [ARGS]   install PostgreSQL if there is none, then run every test; ARGS go to `cargo test`
+  fixture       dump a populated store of the present format, for the tests
   bench [ARGS]  time the release binary; `bench --help` lists the workloads
   chaos [ARGS]  settle on three nodes under faults, and judge the outcome; see `chaos --help`";
 
@@ -20,6 +22,7 @@ fn main() -> ExitCode {
     let mut args = std::env::args_os().skip(1);
     let result = match args.next().as_ref().and_then(|command| command.to_str()) {
         Some("test") => test::run(args),
+        Some("fixture") => fixture::run(),
         Some("bench") => bench::run(args),
         Some("chaos") => chaos::run(args),
         _ => {

@@ -49,6 +49,8 @@ impl Node {
                 None => self.take_over(tx, name, &is_dead).await?,
                 created => created,
             };
+            // Only now, since a migration ends the leases that were written before it.
+            tx.check_format().await?;
             taken.map(|row| self.lease_of(name, &row)).transpose()
         })
     }

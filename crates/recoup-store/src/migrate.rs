@@ -12,6 +12,9 @@ const MIGRATIONS: &[&str] = &[include_str!("../migrations/0001.sql")];
 
 const VERSIONS: &str = "create table if not exists recoup_schema (version bigint not null primary key)";
 
+/// The start of the error for a store that is newer than this build.
+pub const OUTDATED: &str = "a newer Recoup wrote this store";
+
 /// The format that this build reads and writes.
 pub const FORMAT_VERSION: usize = MIGRATIONS.len();
 
@@ -49,10 +52,18 @@ impl Tx {
         if !self.has_table("recoup_schema").await? {
             return Ok(0);
         }
+        self.check_format().await
+    }
+
+    /// The store's format version.
+    ///
+    /// # Errors
+    /// If a newer Recoup has migrated it.
+    pub async fn check_format(&mut self) -> Result<usize> {
         let found = self.query_one("select coalesce(max(version), 0) from recoup_schema", &[]).await?.int(0)?;
         if found > FORMAT_VERSION {
             return Err(Error::failed(format!(
-                "a newer Recoup wrote this store (format {found}, and this one knows {FORMAT_VERSION}); upgrade Recoup"
+                "{OUTDATED} (format {found}, and this one knows {FORMAT_VERSION}); upgrade Recoup"
             )));
         }
         Ok(found)
@@ -82,7 +93,7 @@ impl Tx {
     }
 }
 
-/// The script that leads to each version.
+/// The script that leads to each version. It ends every lease, and older processes are given no new one.
 fn steps(is_sqlite: bool) -> impl Iterator<Item = String> {
     let (dialect, triggers) = match is_sqlite {
         true => (&sqlite::DIALECT, include_str!("../migrations/0001/queue.sqlite.sql")),
@@ -90,8 +101,9 @@ fn steps(is_sqlite: bool) -> impl Iterator<Item = String> {
     };
     let queue = [include_str!("../migrations/0001/queue.sql"), triggers].concat();
     let queues = [Queue::Outbox, Queue::Alerts].map(|it| queue.replace("{queue}", it.table())).concat();
+    let lock = if is_sqlite { "" } else { "lock table recoup_lease;\n" };
     MIGRATIONS.iter().zip(1..).map(move |(migration, version)| {
         let migration = dialect.fill_in(&migration.replace("{queues}", &queues));
-        format!("{migration}\ninsert into recoup_schema values ({version});\n")
+        format!("{migration}\n{lock}delete from recoup_lease;\ninsert into recoup_schema values ({version});\n")
     })
 }

@@ -37,6 +37,8 @@ struct Membership {
 #[derive(Default)]
 struct Tickets {
     next: i64,
+    /// Those below it are deleted. Beside a long transaction, their dead index entries would be read at every beat.
+    forgotten: i64,
     in_use: BTreeSet<i64>,
 }
 
@@ -131,19 +133,21 @@ impl Node {
     /// # Errors
     /// If the store fails.
     pub async fn heartbeat(&self) -> Result<()> {
-        let oldest = {
+        let (first, oldest) = {
             let tickets = self.tickets();
-            tickets.in_use.first().copied().unwrap_or(tickets.next)
+            (tickets.forgotten, tickets.in_use.first().copied().unwrap_or(tickets.next))
         };
         let database = self.database();
         let beat = async {
-            let forget = format!("delete from recoup_commit where node = {} and step < {oldest}", self.id());
+            let forget =
+                format!("delete from recoup_commit where node = {} and step >= {first} and step < {oldest}", self.id());
             let (mut tx, _) = database.begin(&forget).await?;
             tx.renew(self).await?;
             tx.commit().await
         };
         let patience = if let Pool::Sqlite(_) = database.pool { Duration::MAX } else { TO_ANSWER };
         tokio::time::timeout(patience, beat).await.map_err(|_| Error::new(ErrorKind::Transient, "no answer"))??;
+        self.tickets().forgotten = oldest;
         database.contact.heard(pace::longest_gap(self.lease()));
         Ok(())
     }

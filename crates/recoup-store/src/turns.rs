@@ -67,7 +67,9 @@ impl Node {
             let sql = "insert into recoup_lease (name, node, epoch) select name, node, 1 from v where true
                 on conflict do nothing returning id, epoch, name";
             let rows = Rows::new("name, node", wanted.map(|(name, _)| args![name, self.id()]));
-            Ok((created, tx.with_rows(&rows, sql).await?))
+            let taken = tx.with_rows(&rows, sql).await?;
+            tx.check_format().await?;
+            Ok((created, taken))
         })?;
         let mut taken = taken.iter().map(|row| Ok((row.text(2)?, row))).collect::<Result<HashMap<_, _>>>()?;
         let answer = |(name, run): &Claim| {

@@ -165,6 +165,19 @@ impl Engine {
         self.0.found_version
     }
 
+    /// Ends once a newer Recoup has migrated the store. This process then gets no more work, and should stop.
+    pub async fn until_outdated(&self) -> Error {
+        loop {
+            tokio::time::sleep(self.0.project.lease / 3).await;
+            match async { self.0.store.read().await?.check_format().await }.await {
+                Err(error) if error.message().starts_with(recoup_store::OUTDATED) => {
+                    return error.context(self.store_name());
+                }
+                _ => {}
+            }
+        }
+    }
+
     /// Stops claiming work, waits for the requests that are out, records them, and gives up every lease.
     ///
     /// Without it nothing is lost, but those requests become doubtful and leases must run out.

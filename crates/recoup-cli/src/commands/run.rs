@@ -71,7 +71,10 @@ pub(super) async fn relay(session: &mut Session, drain: bool, wait: Option<Durat
     } else {
         say(&format!("Relaying from {}. Ctrl-C stops.", engine.store_name()));
         engine.start_pruning();
-        stop.await;
+        tokio::select! {
+            () = stop => {}
+            error = engine.until_outdated() => return Err(error.into()),
+        }
         engine.stop_dispatcher().await;
         engine.drain(async {}).await?
     };

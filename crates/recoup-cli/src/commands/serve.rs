@@ -47,6 +47,7 @@ pub(super) async fn serve(session: &mut Session, Serve { grace, listen, print_li
     loop {
         tokio::select! {
             () = &mut stop => break,
+            error = server.engine().until_outdated() => return Err(error.into()),
             Some(_) = retiring.join_next() => {}
             _ = hang_up.recv() => match successor(session, server.engine(), configured, app.as_ref()).await {
                 Ok((next, answered)) => {

@@ -18,6 +18,7 @@ mod kafka;
 mod kafka_front;
 mod listings;
 mod mysql;
+mod newer;
 mod orders;
 mod outbox;
 mod paging;

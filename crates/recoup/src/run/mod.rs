@@ -135,7 +135,10 @@ impl Engine {
             unless_leaving(shift.subscribe(), shared.deliver_events(id)).await.unwrap_or(Ok(()))
         };
         // Boxed, or every caller's future would be as large, and so its stack.
-        until_left(Box::pin(finished), stop, &shift).await?;
+        tokio::select! {
+            left = until_left(Box::pin(finished), stop, &shift) => left?,
+            error = self.until_outdated() => return Err(error),
+        }
         let mut report = match last_glance {
             Some(glance) => self.report_from(glance).await?,
             None => self.report(id).await?,

@@ -5,6 +5,8 @@ mod batches;
 mod browsing;
 mod drills;
 mod embedding;
+mod floor;
+mod formats;
 mod items;
 mod limits;
 mod operators;

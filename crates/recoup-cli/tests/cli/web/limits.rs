@@ -34,8 +34,8 @@ const CONFIGURATION: &[Case] = &[
     ("`workers`", "between 1 and 1000", |it| it.check("workers: 4000000000")),
     ("`concurrency`", "between 1 and 10000", |it| it.check("destinations: { a: { file: a, concurrency: 4000000000 } }")),
     ("The period of a `rate`", "is not a rate", |it| it.check("destinations: { a: { file: a, rate: 4000000000/1ns } }")),
-    ("`chunk`", "between 1 and 100000", |it| it.task("batch: { read: { file: a.csv, columns: { a: text } }, write: { table: t }, chunk: 4000000000 }")),
-    ("`scale`", "18", |it| it.task("batch: { read: { file: a.csv, columns: { a: { type: minor_units, scale: 4000000000 } } }, write: { table: t } }")),
+    ("`chunk`", "between 1 and 100000", |it| it.with_task("batch: { read: { file: a.csv, columns: { a: text } }, write: { table: t }, chunk: 4000000000 }")),
+    ("`scale`", "18", |it| it.with_task("batch: { read: { file: a.csv, columns: { a: { type: minor_units, scale: 4000000000 } } }, write: { table: t } }")),
     ("Runs that a deadline averages", "between 1 and 1000", |it| it.pipeline("deadline: { after: 1h, from: average_runtime, runs: 4000000000 }")),
     ("Setups and teardowns", "setups and teardowns", |it| {
         it.check(&format!("pipelines: {{ p: {{ tasks: {{ {} }} }} }}", many(20_000, |n| format!("t{n}: {{ noop: true, role: setup }},"))))
@@ -181,12 +181,12 @@ impl World {
         self.check(&format!("pipelines: {{ p: {{ {keys}, tasks: {{ t: {{ noop: true }} }} }} }}"))
     }
 
-    fn task(&self, keys: &str) -> String {
+    fn with_task(&self, keys: &str) -> String {
         self.check(&format!("pipelines: {{ p: {{ tasks: {{ t: {{ {keys} }} }} }} }}"))
     }
 
     fn template(&self, source: &str) -> String {
-        self.task(&format!("run: 'true', env: {{ A: '{source}' }}"))
+        self.with_task(&format!("run: 'true', env: {{ A: '{source}' }}"))
     }
 
     fn load(&self, file: &str, keys: &str) -> String {
