@@ -20,6 +20,7 @@ pub(crate) fn batch(node: &Node, registry: &Registry) -> Result<Batch> {
         batch.send = fields.get("send", send)?;
         fields.set("emit", &mut batch.emit, |list| list.list(emit))?;
         fields.set("chunk", &mut batch.chunk, Node::count)?;
+        fields.set("partitions", &mut batch.partitions, Node::count)?;
         fields.set("skip", &mut batch.skip, |node| Ok(Arc::new(skip(node)?)))?;
         fields.set("totals", &mut batch.totals, Node::names)?;
         fields.set("expect", &mut batch.expect, expect)?;

@@ -60,6 +60,11 @@ pub trait SkipPolicy: Send + Sync + 'static {
     /// # Errors
     /// The reason, in words, why the task must fail instead.
     fn allow(&self, rejection: &Rejection, skipped: &SkipCounts) -> Result<(), String>;
+
+    /// Its settings, as any text. A node takes partitions of a batch only if it has the same.
+    fn meaning(&self) -> String {
+        String::new()
+    }
 }
 
 /// So many rows of each class, and none by default.
@@ -95,6 +100,10 @@ impl Default for SkipLimits {
 }
 
 impl SkipPolicy for SkipLimits {
+    fn meaning(&self) -> String {
+        format!("{self:?}")
+    }
+
     fn allow(&self, rejection: &Rejection, skipped: &SkipCounts) -> Result<(), String> {
         let class = rejection.class;
         let limit = self.limits.get(&class).copied().unwrap_or(0);

@@ -80,13 +80,35 @@ impl Tally {
                 Fate::Filtered => &mut total.filtered,
                 Fate::Skipped(_) => &mut total.skipped,
             };
-            let too_long =
-                || Error::failed(format!("the total of `{name}` needs more than 28 digits; round it in `set`"));
-            *column = exact_sum(*column, amount).ok_or_else(too_long)?;
-            total.read = exact_sum(total.read, amount).ok_or_else(too_long)?;
+            add_to(column, amount, name)?;
+            add_to(&mut total.read, amount, name)?;
         }
         Ok(())
     }
+
+    /// Enters all rows of other books with the same amounts.
+    ///
+    /// # Errors
+    /// If a sum would lose digits.
+    pub fn add(&mut self, other: &Self) -> Result<()> {
+        self.read += other.read;
+        self.written += other.written;
+        self.filtered += other.filtered;
+        other.skipped.iter().for_each(|(class, count)| *self.skipped.entry(*class).or_default() += count);
+        for ((name, total), more) in self.totals.iter_mut().zip(other.totals.values()) {
+            add_to(&mut total.read, more.read, name)?;
+            add_to(&mut total.written, more.written, name)?;
+            add_to(&mut total.skipped, more.skipped, name)?;
+            add_to(&mut total.filtered, more.filtered, name)?;
+        }
+        Ok(())
+    }
+}
+
+fn add_to(sum: &mut Decimal, amount: Decimal, name: &str) -> Result<()> {
+    let too_long = || Error::failed(format!("the total of `{name}` needs more than 28 digits; round it in `set`"));
+    *sum = exact_sum(*sum, amount).ok_or_else(too_long)?;
+    Ok(())
 }
 
 /// `a + b`, unless that would be rounded.

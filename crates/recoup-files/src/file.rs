@@ -19,7 +19,6 @@ pub(crate) struct OpenFile {
     source: Source,
     rows: Box<dyn Rows>,
     row: RawRow,
-    count: u64,
     totals: Option<TotalWatch>,
     controls: Map,
     trailer_line: Option<u64>,
@@ -41,12 +40,14 @@ impl OpenFile {
         let by_people = !matches!(format, Format::FixedWidth | Format::JsonLines);
         let totals = (by_people && spec.total_rows == TotalRows::Invalid).then(|| TotalWatch::new(&spec.columns));
         let (row, controls) = (RawRow::default(), Map::new());
-        Ok(Self { spec, name: input.name, source, rows, row, count: 0, totals, controls, trailer_line: None })
+        Ok(Self { spec, name: input.name, source, rows, row, totals, controls, trailer_line: None })
     }
 
     /// The next record. Its `raw` is left for the caller to place.
-    pub(crate) fn next_record(&mut self, fields: &mut [Field]) -> Result<Option<Record>> {
-        self.advance(fields).map_err(|error| error.context(&self.name))
+    ///
+    /// Of one that is not `wanted`, it reads only what bears on later rows.
+    pub(crate) fn next_record(&mut self, fields: &mut [Field], wanted: bool) -> Result<Option<Record>> {
+        self.advance(fields, wanted).map_err(|error| error.context(&self.name))
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -63,11 +64,6 @@ impl OpenFile {
         self.rows.heading()
     }
 
-    /// How many records have been handed out.
-    pub(crate) fn rows(&self) -> u64 {
-        self.count
-    }
-
     /// The fields of the header and trailer records.
     pub(crate) fn controls(&self) -> &Map {
         &self.controls
@@ -81,14 +77,13 @@ impl OpenFile {
         self.rows.tap().digest()
     }
 
-    fn advance(&mut self, fields: &mut [Field]) -> Result<Option<Record>> {
+    fn advance(&mut self, fields: &mut [Field], wanted: bool) -> Result<Option<Record>> {
         while let Some(role) = self.rows.read(&mut self.row)? {
             if let Some(line) = self.trailer_line {
                 return Err(at_line(self.row.line, format!("a row follows the trailer, which is on line {line}")));
             }
             if role == Role::Data {
-                self.count += 1;
-                return self.record(fields).map(Some);
+                return self.record(fields, wanted).map(Some);
             }
             self.read_control(role, fields)?;
         }
@@ -101,10 +96,14 @@ impl OpenFile {
         }
     }
 
-    fn record(&mut self, fields: &mut [Field]) -> Result<Record> {
+    fn record(&mut self, fields: &mut [Field], in_full: bool) -> Result<Record> {
         let mut invalid = self.row.fault.take();
         let mut values = Vec::with_capacity(fields.len());
         for index in 0..fields.len() {
+            if !in_full && !fields[index].kind().is_number() {
+                values.push(Value::Null);
+                continue;
+            }
             let cell = self.row.value(index);
             let mut read = fields[index].read(cell);
             if matches!(read, Err(Fault::Unsettled)) {
@@ -120,6 +119,9 @@ impl OpenFile {
                 }
                 Err(fault) => return Err(at_line(self.row.line, fields[index].describe(cell, &fault))),
             });
+        }
+        if !in_full && self.totals.as_ref().is_some_and(|totals| totals.suspects(&self.row, &values)) {
+            return self.record(fields, true);
         }
         if self.totals.as_mut().is_some_and(|totals| totals.is_total(&self.row, &values)) {
             // Its amounts are already in the rows above, so the books must not count them again.

@@ -23,19 +23,56 @@ pub(crate) type Digests = BTreeMap<String, String>;
 /// # Errors
 /// If a file cannot be read, or `fingerprint` is not one.
 pub fn changed_since(base: &Path, pattern: &str, fingerprint: &str) -> Result<Option<String>> {
-    let before: Digests =
-        serde_json::from_str(fingerprint).map_err(|_| Error::failed("the stored fingerprint is not one of files"))?;
+    let before = parse(fingerprint)?;
     for input in paths::matching(base, pattern)? {
         let Some(digest) = before.get(&input.name) else { return Ok(Some(input.name)) };
-        let now = Tap::open(&input.path).and_then(|mut tap| io::copy(&mut tap, &mut io::sink()).map(|_| tap.digest()));
-        match now {
+        match digest_of(&input.path) {
             Ok(now) if now == *digest => {}
             Ok(_) => return Ok(Some(input.name)),
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-            Err(error) => return Err(Error::failed(format!("{}: cannot be read: {error}", input.name))),
+            Err(error) => return Err(unreadable(&input.name, &error)),
         }
     }
     Ok(None)
+}
+
+/// The fingerprint that reading the files would give now.
+///
+/// # Errors
+/// If no file matches, or one cannot be read.
+pub fn fingerprint(base: &Path, pattern: &str) -> Result<String> {
+    let mut digests = Digests::new();
+    for input in paths::at_least_one(base, pattern)? {
+        let digest = digest_of(&input.path).map_err(|error| unreadable(&input.name, &error))?;
+        digests.insert(input.name, digest);
+    }
+    serde_json::to_string(&digests).map_err(Error::failed)
+}
+
+/// One fingerprint of all the files in several.
+pub(crate) fn join(fingerprints: &[String]) -> Result<String> {
+    let mut all = Digests::new();
+    for fingerprint in fingerprints {
+        for (name, digest) in parse(fingerprint)? {
+            if *all.entry(name.clone()).or_insert_with(|| digest.clone()) != digest {
+                return Err(Error::failed(format!("{name}: the input changed while it was being read")));
+            }
+        }
+    }
+    serde_json::to_string(&all).map_err(Error::failed)
+}
+
+fn parse(fingerprint: &str) -> Result<Digests> {
+    serde_json::from_str(fingerprint).map_err(|_| Error::failed("the stored fingerprint is not one of files"))
+}
+
+fn digest_of(path: &Path) -> io::Result<String> {
+    let mut tap = Tap::open(path)?;
+    io::copy(&mut tap, &mut io::sink()).map(|_| tap.digest())
+}
+
+fn unreadable(name: &str, error: &io::Error) -> Error {
+    Error::failed(format!("{name}: cannot be read: {error}"))
 }
 
 /// An open file that digests what is read from it. Clones share the file, so one can watch while another is read.

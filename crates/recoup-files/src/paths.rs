@@ -37,8 +37,14 @@ pub(crate) fn matching(base: &Path, pattern: &str) -> Result<Vec<Input>> {
     Ok(inputs)
 }
 
+/// The same, where none is an error.
+pub(crate) fn at_least_one(base: &Path, pattern: &str) -> Result<Vec<Input>> {
+    let inputs = matching(base, pattern)?;
+    if inputs.is_empty() { Err(no_match(base, pattern)) } else { Ok(inputs) }
+}
+
 /// Says why `pattern` gave no file.
-pub(crate) fn no_match(base: &Path, pattern: &str) -> Error {
+fn no_match(base: &Path, pattern: &str) -> Error {
     let path = base.join(pattern);
     Error::failed(match path.metadata() {
         Ok(found) if found.is_dir() => {

@@ -2,13 +2,14 @@
 
 use std::{fmt, path::Path, sync::Arc};
 
-use recoup_core::{Chunk, Columns, Error, Map, Record, Result, Value};
+use recoup_core::{Chunk, Columns, Error, Map, Record, Result};
 
 use crate::{
-    FileSpec,
+    FileSpec, Finished, Share,
     cell::Field,
     file::OpenFile,
     fingerprint::Digests,
+    finished::add_controls,
     limits,
     paths::{self, Input},
     position::{Position, Trail},
@@ -21,6 +22,11 @@ pub struct Reader {
     fields: Vec<Field>,
     waiting: std::vec::IntoIter<Input>,
     current: Option<OpenFile>,
+    share: Share,
+    /// The rows so far, with those of other shares.
+    seen: u64,
+    /// Whether the trail lacks the current file's header.
+    is_new_file: bool,
     trail: Trail,
     trailer: Map,
     digests: Digests,
@@ -29,16 +35,6 @@ pub struct Reader {
     /// Room to reserve for a chunk's records and raw text: what the last one took.
     room: (usize, usize),
     failure: Option<Error>,
-}
-
-/// What is known only once every row has been read.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Finished {
-    /// The declared fields of the header and trailer records. Over several files numbers are summed, and other
-    /// values are the first file's.
-    pub trailer: Map,
-    /// Digests of the bytes that were read, for [`changed_since`](crate::changed_since).
-    pub fingerprint: String,
 }
 
 impl Reader {
@@ -50,11 +46,23 @@ impl Reader {
     /// If `spec` is not valid, no file matches, the first file has no header or leaves a convention open, or the rows
     /// before `position` are not what they were.
     pub fn open(spec: &FileSpec, base: &Path, pattern: &str, position: Option<&str>) -> Result<Self> {
+        Self::open_share(spec, base, pattern, Share::All, position)
+    }
+
+    /// The same for a share of the rows. Only its own rows before `position` must be what they were.
+    ///
+    /// # Errors
+    /// As [`Reader::open`].
+    pub fn open_share(
+        spec: &FileSpec,
+        base: &Path,
+        pattern: &str,
+        share: Share,
+        position: Option<&str>,
+    ) -> Result<Self> {
         spec.validate()?;
-        let inputs = paths::matching(base, pattern)?;
-        if inputs.is_empty() {
-            return Err(paths::no_match(base, pattern));
-        }
+        let mut inputs = paths::at_least_one(base, pattern)?;
+        inputs.retain(|input| share.has_file(&input.name));
         let mut reader = Self {
             spec: Arc::new(spec.clone()),
             columns: spec.names(),
@@ -62,6 +70,9 @@ impl Reader {
             bytes: inputs.iter().filter_map(|input| input.path.metadata().ok()).map(|found| found.len()).sum(),
             waiting: inputs.into_iter(),
             current: None,
+            share,
+            seen: 0,
+            is_new_file: true,
             trail: Trail::default(),
             trailer: Map::new(),
             digests: Digests::new(),
@@ -98,7 +109,13 @@ impl Reader {
             return Err(Error::failed(format!("{}: the file has not been read to its end", chunk.origin)));
         }
         let fingerprint = serde_json::to_string(&self.digests).map_err(Error::failed)?;
-        Ok(Finished { trailer: self.trailer, fingerprint })
+        let currencies = self
+            .fields
+            .iter()
+            .filter_map(|field| Some((field.name().to_owned(), field.currency()?.to_owned())))
+            .collect();
+        let trailer = if self.share.has_trailers() { self.trailer } else { Map::new() };
+        Ok(Finished { trailer, fingerprint, currencies })
     }
 
     fn fill(&mut self, max_rows: usize) -> Result<Option<Chunk>> {
@@ -106,8 +123,13 @@ impl Reader {
         let mut raw = String::with_capacity(self.room.1);
         while let Some(file) = &mut self.current {
             while records.len() < max_rows && raw.len() < limits::CHUNK_BYTES {
-                let Some(mut record) = file.next_record(&mut self.fields)? else { break };
-                if file.rows() == 1 {
+                let is_ours = self.share.has_row(self.seen);
+                let Some(mut record) = file.next_record(&mut self.fields, is_ours)? else { break };
+                self.seen += 1;
+                if !is_ours {
+                    continue;
+                }
+                if std::mem::take(&mut self.is_new_file) {
                     self.trail.add_text(file.heading());
                 }
                 self.trail.add_row(file.raw(), &record);
@@ -135,7 +157,7 @@ impl Reader {
 
     fn open_next(&mut self) -> Result<()> {
         let open = |input| OpenFile::open(self.spec.clone(), input, &mut self.fields);
-        self.current = self.waiting.next().map(open).transpose()?;
+        (self.current, self.is_new_file) = (self.waiting.next().map(open).transpose()?, true);
         Ok(())
     }
 
@@ -143,16 +165,7 @@ impl Reader {
         let Some(file) = self.current.take() else { return Ok(()) };
         self.bytes_done += file.bytes_read();
         self.digests.insert(file.name().to_owned(), file.digest());
-        for (name, value) in file.controls() {
-            let too_large = || Error::failed(format!("{}: the trailers' sum of `{name}` is too large", file.name()));
-            match (self.trailer.entry(name.clone()).or_default(), value) {
-                (Value::Int(sum), Value::Int(more)) => *sum = sum.checked_add(*more).ok_or_else(too_large)?,
-                (Value::Decimal(sum), Value::Decimal(more)) => *sum = sum.checked_add(*more).ok_or_else(too_large)?,
-                (first @ Value::Null, _) => *first = value.clone(),
-                _ => {}
-            }
-        }
-        Ok(())
+        add_controls(&mut self.trailer, file.controls()).map_err(|error| error.context(file.name()))
     }
 
     /// Reads the rows before `stored` again. That checks them, and restores the currencies, sums and digests.

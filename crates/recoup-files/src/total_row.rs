@@ -40,6 +40,11 @@ impl TotalWatch {
         total
     }
 
+    /// Whether a row's numbers alone leave it open that it is a total.
+    pub(crate) fn suspects(&self, row: &RawRow, numbers: &[Value]) -> bool {
+        self.is_label(row.first_filled()) || self.repeats_sum(numbers)
+    }
+
     fn is_label(&self, text: &str) -> bool {
         let text = text.trim_end_matches([':', ' ']);
         text.len() <= LONGEST_LABEL

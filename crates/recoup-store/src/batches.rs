@@ -1,10 +1,10 @@
 //! How far each batch has come, and the rows that it skipped.
 
-use recoup_core::{Error, ErrorKind, Result, skip::SkipClass};
+use recoup_core::{Error, ErrorKind, Result, graph::TaskState, skip::SkipClass};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    TaskId, Tx,
+    Node, TaskId, Tx,
     driver::{Arg, Filter, Record, Rows, args},
 };
 
@@ -72,6 +72,55 @@ impl Tx {
         let sql = format!("select generation, chunks, progress, run_id, task from v {found}");
         let read = |row: &Record| Ok((row.text(3)?, row.text(4)?, read_checkpoint(row)?));
         self.with_rows(&Rows::new("run", runs.iter().map(|run| args![*run])), &sql).await?.iter().map(read).collect()
+    }
+
+    /// A task's checkpoint, or an empty one.
+    pub async fn checkpoint(&mut self, id: TaskId<'_>) -> Result<Checkpoint> {
+        let sql = "select generation, chunks, progress from recoup_checkpoint where run_id = $1 and task = $2";
+        self.query_first(sql, &args![id.run, id.task])
+            .await?
+            .as_ref()
+            .map_or(Ok(Checkpoint::default()), read_checkpoint)
+    }
+
+    /// Stores a checkpoint, whatever was there.
+    pub async fn put_checkpoint(&mut self, id: TaskId<'_>, new: &Checkpoint) -> Result<()> {
+        let sql = "insert into recoup_checkpoint values ($1, $2, $3, $4, $5) on conflict (run_id, task)
+            do update set generation = excluded.generation, chunks = excluded.chunks, progress = excluded.progress";
+        self.execute(sql, &args![id.run, id.task, new.generation, new.chunks, new.progress.as_ref()]).await.map(drop)
+    }
+
+    /// Whether a task is running.
+    pub async fn is_running(&mut self, id: TaskId<'_>) -> Result<bool> {
+        self.find_running(id, "").await
+    }
+
+    /// The same, and the task's row is locked until the transaction ends.
+    pub async fn lock_running(&mut self, id: TaskId<'_>) -> Result<bool> {
+        self.find_running(id, self.dialect().for_update).await
+    }
+
+    async fn find_running(&mut self, id: TaskId<'_>, lock: &str) -> Result<bool> {
+        let sql = format!("select state from recoup_task where run_id = $1 and name = $2 {lock}");
+        let state = self.query_first(&sql, &args![id.run, id.task]).await?.map(|row| row.parse(0)).transpose()?;
+        Ok(state == Some(TaskState::Running))
+    }
+
+    /// Whether another node is alive, which might take partitions.
+    pub async fn has_peers(&mut self, node: &Node) -> Result<bool> {
+        let now = self.dialect().now;
+        let sql = format!("select 1 from recoup_node where id <> $1 and has_left = 0 and alive_until > {now} limit 1");
+        Ok(self.query_first(&sql, &args![node.id()]).await?.is_some())
+    }
+
+    /// Removes the leases of a batch's partitions, which fences their holders.
+    pub async fn drop_leases(&mut self, names: &[String]) -> Result<()> {
+        let mut filter = Filter::default();
+        filter.and_any("name", names);
+        if !names.is_empty() {
+            self.execute(&format!("delete from recoup_lease where {}", filter.sql()), &filter.args).await?;
+        }
+        Ok(())
     }
 
     /// A task's checkpoint, which is created if it has none.

@@ -141,6 +141,8 @@ const READS: &[(&str, Operation)] = operations![tx:
     tx.runs(&RunFilter { before: Some("r100000".into()), ..runs(Some("pay"), &[]) }),
     tx.latest_runs(&["pay", "rare"], 10),
     tx.checkpoints_of(&["r7", "r8"]),
+    tx.checkpoint(TaskId { run: "r7", task: "pay" }),
+    tx.lock_running(TaskId { run: "r7", task: "pay" }),
     tx.audit_before(Some(100_000), 10),
     tx.skips(&SkipFilter { run: "old".into(), after: Some(("pay".into(), 100_000)), limit: Some(10), ..SkipFilter::default() }),
     tx.open_events_up_to(100),

@@ -1,13 +1,16 @@
 //! Receipts: the proof, kept in a database other than the store, of what a task has committed there.
 
-use recoup_core::{Error, Result};
+use recoup_core::{Error, ErrorKind, Result};
 
 use crate::{
     Checkpoint, Database, Syntax, TaskId, Tx,
     batches::{read_checkpoint, swapped},
-    driver::{Connection, args},
+    driver::{Connection, Pool, args},
     transact,
 };
+
+const OF_GENERATION: &str =
+    "select generation, chunks, progress from recoup_receipt where run_id = $1 and task = $2 and generation = $3";
 
 /// The last chunk that a task committed in another database.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -51,9 +54,36 @@ impl Database {
             Ok(Receipt { checkpoint: read_checkpoint(&row)?, epoch: row.int(3)?, records: row.maybe_text(4)? })
         })
     }
+
+    /// Whether it is an SQLite file.
+    pub fn is_file(&self) -> bool {
+        matches!(self.pool, Pool::Sqlite(_))
+    }
+
+    /// Whether it has this receipt, of this generation.
+    ///
+    /// # Errors
+    /// If the database fails.
+    pub async fn has_receipt(&self, id: TaskId<'_>, generation: i64) -> Result<bool> {
+        let (mut tx, args) = (self.read().await?, args![id.run, id.task, generation]);
+        Ok(tx.has_table("recoup_receipt").await? && tx.query_first(OF_GENERATION, &args).await?.is_some())
+    }
 }
 
 impl Tx {
+    /// Reads and locks a receipt that a batch's partitions share.
+    pub async fn lock_receipt(&mut self, id: TaskId<'_>, generation: i64) -> Result<Checkpoint> {
+        let sql = format!("{OF_GENERATION} {}", self.dialect().for_update);
+        let row = self.query_first(&sql, &args![id.run, id.task, generation]).await?;
+        read_checkpoint(&row.ok_or_else(|| Error::new(ErrorKind::Replaced, "the task has started again"))?)
+    }
+
+    /// Changes the receipt that [`Tx::lock_receipt`] gave.
+    pub async fn amend_receipt(&mut self, id: TaskId<'_>, progress: &str) -> Result<()> {
+        let sql = "update recoup_receipt set progress = $3 where run_id = $1 and task = $2";
+        self.execute(sql, &args![id.run, id.task, progress]).await.map(drop)
+    }
+
     /// Claims the chunk after the stored one. It comes first in its transaction, so a replay never writes twice.
     pub async fn claim_receipt(&mut self, id: TaskId<'_>, epoch: i64, chunk: i64) -> Result<()> {
         let sql = "update recoup_receipt set chunks = $4, records = null

@@ -26,8 +26,13 @@ pipelines:
           totals: [amount]
 ";
 
-pub(crate) fn beside_bare(ours: &Site, bare: &Site, rows: u64) -> Result<Figures> {
-    let cost = load(ours, rows, false)?;
+/// As the manual advises: one for each core of the database, and so at least two.
+pub(crate) fn partitions() -> usize {
+    std::thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 8))
+}
+
+pub(crate) fn beside_bare(ours: &Site, bare: &Site, rows: u64, partitions: usize) -> Result<Figures> {
+    let cost = load(ours, rows, false, partitions)?;
     prepare(bare, rows, false)?;
     let bare_seconds = if bare.is_postgres() { copy(bare)? } else { insert(bare, rows)? };
     ensure_equal("rows of the bare load", bare.sql("select count(*) from payment")?, Some(rows as i64))?;
@@ -43,12 +48,13 @@ pub(crate) fn beside_bare(ours: &Site, bare: &Site, rows: u64) -> Result<Figures
 }
 
 pub(crate) fn with_duplicates(site: &Site, rows: u64) -> Result<Figures> {
-    let cost = load(site, rows, true)?;
+    let cost = load(site, rows, true, 1)?;
     Ok(vec![("rows/s", rows as f64 / cost.seconds), ("peak MB", cost.peak_megabytes)])
 }
 
-fn load(site: &Site, rows: u64, duplicates: bool) -> Result<Cost> {
+fn load(site: &Site, rows: u64, duplicates: bool, partitions: usize) -> Result<Cost> {
     prepare(site, rows, duplicates)?;
+    site.write("recoup.yaml", [format!("{PIPELINE}          partitions: {partitions}")])?;
     site.recoup(&["migrate"], "")?;
     let cost = site.recoup(&["run", "load"], "")?;
     let skipped = if duplicates { rows / 100 } else { 0 };
@@ -72,7 +78,6 @@ pub(crate) fn write_input(site: &Site, rows: u64, duplicates: bool) -> Result {
 
 fn prepare(site: &Site, rows: u64, duplicates: bool) -> Result {
     write_input(site, rows, duplicates)?;
-    site.write("recoup.yaml", [PIPELINE])?;
     site.sql(TABLE)?;
     site.settle()
 }

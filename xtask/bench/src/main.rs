@@ -15,6 +15,7 @@ mod report;
 mod serve;
 mod servers;
 mod settlement;
+mod shapes;
 mod site;
 mod tasks;
 mod versus;

@@ -55,9 +55,13 @@ impl Site {
     }
 
     pub(crate) fn write(&self, name: &str, lines: impl IntoIterator<Item = impl AsRef<str>>) -> Result {
-        let mut file = BufWriter::new(File::create(self.folder.path().join(name))?);
+        let mut file = BufWriter::new(self.create(name)?);
         lines.into_iter().try_for_each(|line| writeln!(file, "{}", line.as_ref()))?;
         Ok(file.into_inner()?.sync_all()?)
+    }
+
+    pub(crate) fn create(&self, name: &str) -> Result<File> {
+        Ok(File::create(self.folder.path().join(name))?)
     }
 
     pub(crate) fn sqlite(&self) -> Result<rusqlite::Connection> {

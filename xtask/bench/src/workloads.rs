@@ -16,9 +16,11 @@ pub(crate) const ALL: &[Workload] = &[
     workload("items", 200_000, "items to a Rust handler that only counts", |on| items::drain(&on.site()?, &on.site()?, on.rows)),
     workload("nodes", 4800, "payments from three nodes, and a third as many from one, to a slow bank", |on| items::nodes(&on.site()?, &on.site()?, on.rows)),
 
-    workload("load", 1_000_000, "rows into a table, beside the database's own bulk load", |on| load::beside_bare(&on.site()?, &on.site()?, on.rows)),
+    workload("load", 1_000_000, "rows into a table, beside the database's own bulk load", |on| load::beside_bare(&on.site()?, &on.site()?, on.rows, 1)),
+    workload("load-partitioned", 1_000_000, "such rows in a partition for each core", |on| load::beside_bare(&on.site()?, &on.site()?, on.rows, load::partitions())),
     workload("load-duplicates", 1_000_000, "such rows, every 100th a duplicate", |on| load::with_duplicates(&on.site()?, on.rows)),
     workload("load-mariadb", 1_000_000, "such rows into MariaDB, beside bare inserts of 1,000 rows each", |on| mariadb::beside_bare(&on.site()?, on.rows)),
+    workload("shapes", 200_000, "rows, and a tenth as many, in batches of many formats, sources and sinks", |on| shapes::measure(|| on.site(), on.rows)),
 
     workload("chain", 10_000, "durable tasks that do nothing in a line, and a line of 100", |on| tasks::chain(&on.site()?, on.rows)),
     workload("runs", 10_000, "runs of three such tasks, 100 at once", |on| tasks::runs(&on.site()?, on.rows)),

@@ -17,6 +17,7 @@ on_both!(
     a_frozen_process_is_replaced_and_commits_nothing,
     a_frozen_process_cannot_overrule_its_successor,
     a_command_dies_with_the_engine,
+    a_file_that_is_renamed_but_not_recorded_stays_whole,
 );
 
 /// Writes two invoices for each supplier, and gives what each is owed.
@@ -166,4 +167,37 @@ fn a_command_dies_with_the_engine(world: World) {
         (&report["tasks"]["work"]["attempts"], &report["tasks"]["tidy"]["state"]),
         (&1.into(), &"success".into())
     );
+}
+
+fn a_file_that_is_renamed_but_not_recorded_stays_whole(world: World) {
+    world.define(
+        "settlement: { tasks: { export: { batch: { read: { file: in.csv, columns: { id: integer } }, chunk: 2, \
+         write: { file: out.csv } } } } }",
+    );
+    let rows = "id\n1\n2\n3\n4\n5\n";
+    world.write("in.csv", rows);
+    world.exits(0, "migrate");
+    // The commit that says `done` never ends.
+    let is_done = r#"progress like '%"done":true%'"#;
+    let (stall, free) = if world.store.starts_with("sqlite:") {
+        world.execute(
+            "create view forever as with recursive c(n) as (select 1 union all select n + 1 from c) select max(n) from c",
+        );
+        let trigger = format!("before update on recoup_checkpoint when new.{is_done} begin select * from forever; end");
+        (format!("create trigger stall {trigger}"), "drop trigger stall")
+    } else {
+        let check = format!("check (case when {is_done} then pg_sleep(600) is null end)");
+        let free = "alter table recoup_checkpoint drop constraint stall";
+        (format!("alter table recoup_checkpoint add constraint stall {check}"), free)
+    };
+    world.execute(&stall);
+    let running = world.spawn(RUN);
+    until("the file is there", || world.path("out.csv").exists());
+    assert!(kill(running));
+    world.execute(free);
+    assert_eq!(world.json(0, "show settlement")["tasks"]["export"]["state"], "running");
+
+    assert_eq!(world.json(0, RUN)["tasks"]["export"]["written"], 5);
+    assert_eq!(world.read("out.csv"), rows);
+    assert!(!world.files().iter().any(|name| name.ends_with(".part")), "{:?}", world.files());
 }

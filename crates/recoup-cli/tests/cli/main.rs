@@ -22,6 +22,7 @@ mod newer;
 mod orders;
 mod outbox;
 mod paging;
+mod partitions;
 mod pipelines;
 mod receivers;
 mod retention;

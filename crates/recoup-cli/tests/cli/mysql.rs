@@ -38,7 +38,7 @@ fn write_input(world: &World, rows: u32) {
     world.write("in.csv", format!("id,name,amount\n{lines}"));
 }
 
-fn number(world: &World, query: &str) -> u32 {
+pub(crate) fn number(world: &World, query: &str) -> u32 {
     world.rows(&format!("select coalesce(({query}), 0) as n"), "n")[0][0].parse().unwrap()
 }
 
@@ -47,10 +47,10 @@ fn lines(world: &World, table: &str, key: &str) -> Vec<String> {
 }
 
 /// A transaction that holds the locks of `statement` until it is dropped.
-struct Locks(Option<Tx>, Runtime);
+pub(crate) struct Locks(Option<Tx>, Runtime);
 
 impl Locks {
-    fn take(world: &World, statement: &str) -> Self {
+    pub(crate) fn take(world: &World, statement: &str) -> Self {
         let runtime = Runtime::new().unwrap();
         let tx = runtime.block_on(async {
             let database = Database::connect(&world.store, &world.path(""), 1, Duration::from_secs(600)).await?;
@@ -58,6 +58,13 @@ impl Locks {
             tx.run_statement(&Statement::parse(statement)?[0], &[Vec::new()]).await.map(|()| tx)
         });
         Self(Some(tx.unwrap()), runtime)
+    }
+
+    /// Runs one more statement, and commits.
+    pub(crate) fn commit_with(mut self, statement: &str) {
+        let (mut tx, statement) = (self.0.take().unwrap(), &Statement::parse(statement).unwrap()[0]);
+        self.1.block_on(tx.run_statement(statement, &[Vec::new()])).unwrap();
+        self.1.block_on(tx.commit()).unwrap();
     }
 }
 

@@ -25,13 +25,13 @@ const SIGNS: &[(&[&str], &str)] = &[
 ];
 
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Currency {
+pub(crate) struct Currency {
     pub name: &'static str,
     codes: &'static str,
 }
 
 impl Currency {
-    pub(super) fn find(word: &str) -> Option<Self> {
+    pub(crate) fn find(word: &str) -> Option<Self> {
         let sign = SIGNS.iter().find_map(|(signs, codes)| {
             signs.iter().find(|sign| sign.eq_ignore_ascii_case(word)).map(|name| Self { name, codes })
         });
@@ -42,7 +42,7 @@ impl Currency {
     }
 
     /// The more exact of the two, if they can be the same currency.
-    pub(super) fn agree(self, other: Self) -> Option<Self> {
+    pub(crate) fn agree(self, other: Self) -> Option<Self> {
         let shared = self.codes == other.codes || self.codes.split(' ').any(|code| other.codes.contains(code));
         shared.then_some(if other.codes.len() < self.codes.len() { other } else { self })
     }

@@ -8,11 +8,13 @@ mod text;
 use jiff::tz::TimeZone;
 use recoup_core::{Result, Value};
 
-pub(crate) use self::text::{excerpt, excerpt_if, heading_key, trim};
 use self::{
     amount::{Amount, Number},
-    currency::Currency,
     date::Written,
+};
+pub(crate) use self::{
+    currency::Currency,
+    text::{excerpt, excerpt_if, heading_key, trim},
 };
 use crate::{
     Column, ColumnType, DateOrder, DecimalMark,
@@ -81,6 +83,11 @@ impl Field {
 
     pub(crate) fn kind(&self) -> ColumnType {
         self.column.kind
+    }
+
+    /// The sign or code that its amounts have had.
+    pub(crate) fn currency(&self) -> Option<&'static str> {
+        self.currency.map(|currency| currency.name)
     }
 
     /// Forgets the convention that the last file showed.

@@ -67,6 +67,10 @@ pub(super) fn read(text: &str) -> Result<Value, Fault> {
 }
 
 fn normalize(text: &str) -> Result<Value, Fault> {
+    // Whole Hangul syllables need no look at Unicode's tables.
+    if text.chars().all(|c| matches!(c, '\x01'..='\x7F' | '가'..='힣')) {
+        return Ok(text.into());
+    }
     if text.contains('\0') {
         return Err("holds a NUL character".into());
     }

@@ -1,6 +1,6 @@
 //! JSON Lines: one object on each line.
 
-use std::{fmt, path::Path};
+use std::{collections::HashMap, fmt, path::Path};
 
 use recoup_core::{Error, Result, Text, unknown_name};
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
@@ -13,12 +13,32 @@ use crate::{
     fingerprint::Tap,
 };
 
+/// The bytes of keys whose columns are remembered. A file may have new keys on every line.
+const REMEMBERED_BYTES: usize = 1 << 20;
+
 pub(super) struct JsonRows {
     lines: Lines,
-    /// Each column's key, as declared and as [`heading_key`] gives it.
-    keys: Vec<(String, String)>,
+    keys: Keys,
     /// Which columns any line has had.
     seen: Vec<bool>,
+}
+
+/// Finds the columns that a key stands for, at a cost that does not grow with their number.
+#[derive(Default)]
+struct Keys {
+    /// The columns and their declared keys, by [`heading_key`].
+    declared: HashMap<String, Vec<(usize, String)>>,
+    /// For the keys met so far, their columns, and whether each has that very spelling.
+    met: HashMap<Text, Vec<(usize, bool)>>,
+    met_bytes: usize,
+}
+
+/// What a line has for one column. A key of the declared spelling wins over any other.
+#[derive(Clone, Copy, Default)]
+struct Found<'a> {
+    value: Option<&'a RawValue>,
+    is_exact: bool,
+    is_repeated: bool,
 }
 
 /// Refuses a file in which a column never appears, since a misspelt key would make all its values null.
@@ -49,8 +69,36 @@ pub(super) fn check_keys(spec: &FileSpec, path: &Path) -> Result<()> {
 
 impl JsonRows {
     pub(super) fn open(spec: &FileSpec, path: &Path) -> Result<Self> {
-        let keys = spec.columns.iter().map(|column| (column.heading().to_owned(), heading_key(column.heading())));
-        Ok(Self { lines: Lines::of_text(spec, path)?, keys: keys.collect(), seen: vec![false; spec.columns.len()] })
+        let mut keys = Keys::default();
+        for (at, heading) in spec.columns.iter().map(|column| column.heading()).enumerate() {
+            keys.declared.entry(heading_key(heading)).or_default().push((at, heading.to_owned()));
+        }
+        Ok(Self { lines: Lines::of_text(spec, path)?, keys, seen: vec![false; spec.columns.len()] })
+    }
+}
+
+impl Keys {
+    fn each_column(&mut self, key: &Text, mut visit: impl FnMut(usize, bool)) {
+        if let Some(columns) = self.met.get(key) {
+            return columns.iter().for_each(|(column, is_exact)| visit(*column, *is_exact));
+        }
+        let declared = self.declared.get(&heading_key(key)).into_iter().flatten();
+        let columns: Vec<_> = declared.map(|(column, exact)| (*column, exact == key)).collect();
+        columns.iter().for_each(|(column, is_exact)| visit(*column, *is_exact));
+        if self.met_bytes < REMEMBERED_BYTES {
+            self.met_bytes += key.len() + size_of::<(Text, Vec<()>)>();
+            self.met.insert(key.clone(), columns);
+        }
+    }
+}
+
+impl<'a> Found<'a> {
+    fn add(&mut self, value: &'a RawValue, is_exact: bool) {
+        if self.value.is_none() || is_exact && !self.is_exact {
+            *self = Self { value: Some(value), is_exact, is_repeated: false };
+        } else if is_exact == self.is_exact {
+            self.is_repeated = true;
+        }
     }
 }
 
@@ -67,16 +115,16 @@ impl Rows for JsonRows {
                 row.fault = Some(format!("the line is not a JSON object: {cause}"));
                 Vec::new()
             });
-            for ((exact, loose), seen) in self.keys.iter().zip(&mut self.seen) {
-                let has_exact = entries.iter().any(|(key, _)| key == exact);
-                let mut found =
-                    entries.iter().filter(|(key, _)| if has_exact { key == exact } else { heading_key(key) == *loose });
-                let (first, second) = (found.next(), found.next());
-                *seen |= first.is_some();
-                let span = match (first, second) {
-                    (None, _) => Span::default(),
-                    (Some((_, value)), None) => store(row, value.get())?,
-                    _ => Span::broken("is in the object twice"),
+            let mut found = vec![Found::default(); self.seen.len()];
+            for (key, value) in &entries {
+                self.keys.each_column(key, |column, is_exact| found[column].add(value, is_exact));
+            }
+            for (found, seen) in found.into_iter().zip(&mut self.seen) {
+                *seen |= found.value.is_some();
+                let span = match found.value {
+                    None => Span::default(),
+                    Some(_) if found.is_repeated => Span::broken("is in the object twice"),
+                    Some(value) => store(row, value.get())?,
                 };
                 row.values.push(span);
             }

@@ -20,7 +20,7 @@ use sqlx::{
     sqlite::{SqliteArguments, SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous},
 };
 
-use super::{Arg, Dialect, Record, Rows};
+use super::{Arg, Dialect, Record, Rows, Tables};
 
 /// The start of the message for a write lock that another process holds.
 pub(crate) const BUSY: &str = "database is locked";
@@ -65,6 +65,8 @@ pub(crate) struct Pool {
 pub(crate) struct Connection {
     pub inner: PoolConnection<Sqlite>,
     aborted: Option<Arc<AtomicBool>>,
+    /// They last for one transaction, in which no other connection can change them.
+    pub tables: Tables,
 }
 
 pub(crate) fn path(url: &str) -> Option<&str> {
@@ -120,12 +122,16 @@ impl Pool {
     }
 
     pub(super) async fn reader(&self) -> Result<Connection> {
-        Ok(Connection { inner: self.readers.acquire().await.map_err(super::translate)?, aborted: None })
+        Ok(Connection {
+            inner: self.readers.acquire().await.map_err(super::translate)?,
+            aborted: None,
+            tables: Tables::default(),
+        })
     }
 
     pub(super) async fn writer(&self) -> Result<Connection> {
         let inner = self.writer.acquire().await.map_err(super::translate)?;
-        Ok(Connection { inner, aborted: Some(Arc::clone(&self.writer_aborted)) })
+        Ok(Connection { inner, aborted: Some(Arc::clone(&self.writer_aborted)), tables: Tables::default() })
     }
 
     pub(super) fn is_idle(&self) -> bool {

@@ -102,6 +102,12 @@ impl Tx {
             let gone = Rows::new("run, gone", tasks.iter().map(|task| args![run, task]));
             self.with_rows(&gone, &format!("delete from {rows} in (select run, gone from v)")).await?;
         }
+        // The partitions of batches have names such as `load#2`. One that never finished has left its lease.
+        let partitions = "from recoup_checkpoint where run_id = $1 and task like '%#%'";
+        let leases = format!("recoup_lease where name in (select 'part:' || run_id || '/' || task {partitions})");
+        for sql in [format!("delete from {leases}"), format!("delete {partitions}")] {
+            self.execute(&sql, &args![run]).await?;
+        }
         self.execute("update recoup_run set is_swept = 1 where id = $1", &args![run]).await.map(drop)
     }
 

@@ -44,32 +44,38 @@ impl Cursor {
         key: &[Text],
         after: Option<Vec<Value>>,
     ) -> Result<Self> {
+        Self::open_range(database, query, values, key, (after, None)).await
+    }
+
+    /// The same, up to and with the row whose key is `through`.
+    ///
+    /// # Errors
+    /// As [`Cursor::open`].
+    pub async fn open_range(
+        database: &Database,
+        query: &Statement,
+        values: Vec<Value>,
+        key: &[Text],
+        (after, through): (Option<Vec<Value>>, Option<Vec<Value>>),
+    ) -> Result<Self> {
         let mut tx = database.snapshot().await?;
-        let mut values = [values];
-        let (syntax, (columns, collated)) = (database.syntax(), tx.columns_of(query, &values).await?);
-        let find = |name: &Text| {
-            let found = columns.iter().position(|column| column == name);
-            found.ok_or_else(|| Error::failed(unknown_name("key column", name, &*columns)))
+        let (syntax, mut values) = (database.syntax(), [values]);
+        let Ordered { columns, key_at, order } = tx.order_of(query, &values, key).await?;
+        let compare = |sign| format!("({order}) {sign} ({})", vec![":bound"; key.len()].join(", "));
+        // Null keys sort last on PostgreSQL. They must still be read, to be refused.
+        let nulls: String = key.iter().map(|name| format!(" or {} is null", syntax.quote(name))).collect();
+        let range = match (&after, &through) {
+            (None, None) => String::new(),
+            (Some(_), None) => format!("where {}{nulls}", compare(">")),
+            (None, Some(_)) => format!("where {}", compare("<=")),
+            (Some(_), Some(_)) => format!("where {} and {}", compare(">"), compare("<=")),
         };
-        let key_at: Vec<usize> = key.iter().map(find).collect::<Result<_>>()?;
-        let exact = key_at.clone();
-        // A collation may hold `a` and `A ` to be equal, and a resume after one would pass over the other.
-        let ordered_by = |at: &usize| match (syntax.quote(&columns[*at]), collated.contains(at)) {
-            (name, true) => format!("cast(convert({name} using utf8mb4) as binary)"),
-            (name, false) => name,
-        };
-        let order = key_at.iter().map(ordered_by).collect::<Vec<_>>().join(", ");
-        let mut resume = String::new();
-        if let Some(after) = after {
-            // Null keys sort last on PostgreSQL. They must still be read, to be refused.
-            let nulls: String = key.iter().map(|name| format!(" or {} is null", syntax.quote(name))).collect();
-            resume = format!("where ({order}) > ({}){nulls}", vec![":after"; after.len()].join(", "));
-            values[0].extend(after);
-        }
+        values[0].extend(after.into_iter().chain(through).flatten());
         let ordered = Statement::parse_in(
             syntax,
-            &format!("select * from ({}) as source {resume} order by {order}", query.source()),
+            &format!("select * from ({}) as source {range} order by {order}", query.source()),
         )?;
+        let exact = key_at.clone();
         let (pages_in, pages) = mpsc::channel(1);
         let mut reading = JoinSet::new();
         reading.spawn(async move {
@@ -79,6 +85,40 @@ impl Cursor {
             }
         });
         Ok(Self { columns, key: key_at, pages, _reading: reading })
+    }
+
+    /// The keys that divide the rows of `query` into at most `parts` even ranges, each with its row's number from 1.
+    ///
+    /// # Errors
+    /// As [`Cursor::open`] and [`Cursor::next_page`].
+    pub async fn bounds(
+        database: &Database,
+        query: &Statement,
+        values: Vec<Value>,
+        key: &[Text],
+        parts: usize,
+    ) -> Result<Vec<(u64, Vec<Value>)>> {
+        let (mut tx, syntax) = (database.snapshot().await?, database.syntax());
+        let Ordered { order, .. } = tx.order_of(query, std::slice::from_ref(&values), key).await?;
+        tx.rollback().await;
+        let names = key.iter().map(|name| syntax.quote(name)).collect::<Vec<_>>().join(", ");
+        let sql = format!(
+            "select {names}, recoup_row from (
+                select {names}, row_number() over (order by {order}) as recoup_row, count(*) over () as recoup_rows
+                from ({}) as source
+            ) as numbered where recoup_row * {parts} % recoup_rows < {parts} and recoup_row < recoup_rows",
+            query.source()
+        );
+        let mut cursor = Self::open(database, &Statement::parse_in(syntax, &sql)?[0], values, key, None).await?;
+        let mut bounds = Vec::new();
+        while let page @ [_, ..] = &mut cursor.next_page().await?[..] {
+            for row in page {
+                let Some(Value::Int(number)) = row.pop() else { return Err(Error::failed("a row has no number")) };
+                // A null divides nothing. The range that has its row refuses it.
+                bounds.extend((!row.iter().any(Value::is_null)).then(|| (number.unsigned_abs(), row.clone())));
+            }
+        }
+        Ok(bounds)
     }
 
     /// The names of the query's columns.
@@ -100,7 +140,30 @@ impl Cursor {
     }
 }
 
+/// A query's columns, the places of its key among them, and the terms that sort by that.
+struct Ordered {
+    columns: Columns,
+    key_at: Vec<usize>,
+    order: String,
+}
+
 impl Tx {
+    async fn order_of(&mut self, query: &Statement, values: &[Vec<Value>], key: &[Text]) -> Result<Ordered> {
+        let (syntax, (columns, collated)) = (self.syntax(), self.columns_of(query, values).await?);
+        let find = |name: &Text| {
+            let found = columns.iter().position(|column| column == name);
+            found.ok_or_else(|| Error::failed(unknown_name("key column", name, &*columns)))
+        };
+        let key_at: Vec<usize> = key.iter().map(find).collect::<Result<_>>()?;
+        // A collation may hold `a` and `A ` to be equal, and a resume after one would pass over the other.
+        let ordered_by = |at: &usize| match (syntax.quote(&columns[*at]), collated.contains(at)) {
+            (name, true) => format!("cast(convert({name} using utf8mb4) as binary)"),
+            (name, false) => name,
+        };
+        let order = key_at.iter().map(ordered_by).collect::<Vec<_>>().join(", ");
+        Ok(Ordered { columns, key_at, order })
+    }
+
     /// Their names, and the places of those whose order on MySQL is a collation's.
     async fn columns_of(&mut self, query: &Statement, values: &[Vec<Value>]) -> Result<(Columns, Vec<usize>)> {
         let (sql, _) = self.bind(query, values).await?;

@@ -35,6 +35,8 @@ pub struct Statement {
     effect: Effect,
     /// Whether it is an `insert`, `update` or `replace`.
     stores: bool,
+    /// Whether it may change what a table is.
+    is_ddl: bool,
 }
 
 impl Statement {
@@ -95,7 +97,8 @@ impl Statement {
         // The body of a trigger names tables that creating it does not write.
         let table = table.filter(|_| !matches!(effect, Effect::Commits { .. }));
         let tuple_at = tuple_start(tokens).filter(|_| effect == Effect::Transactional);
-        Ok(Self { source, between, parameters, table, stored, tuple_at, effect, stores })
+        let is_ddl = ["create", "alter", "drop"].iter().any(|word| tokens[0].is(word));
+        Ok(Self { source, between, parameters, table, stored, tuple_at, effect, stores, is_ddl })
     }
 
     /// The SQL for `rows` rows, with `placeholder(parameter, its number among all)` for each parameter.
@@ -145,6 +148,9 @@ impl Tx {
             };
             left = &left[done..];
         }
+        if let (Connection::Sqlite(connection), true) = (&mut self.connection, statement.is_ddl) {
+            connection.tables = Arc::default();
+        }
         Ok(())
     }
 
@@ -191,7 +197,7 @@ impl Tx {
         }
         let Some(name) = statement.table.as_ref().filter(|_| on_mysql || !checked.is_empty()) else { return Ok(()) };
         let (known, name) = match &self.connection {
-            Connection::Sqlite(_) => (Arc::default(), name.trim_matches(['"', '`'])),
+            Connection::Sqlite(connection) => (Arc::clone(&connection.tables), name.trim_matches(['"', '`'])),
             Connection::Postgres(connection) => (Arc::clone(&connection.tables), name.as_str()),
             Connection::Mysql(connection) => (Arc::clone(&connection.server.tables), name.trim_matches('`')),
         };

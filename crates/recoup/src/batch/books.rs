@@ -9,49 +9,69 @@ use super::{
 };
 use crate::{Decimal, Error, Map, Result, Row, TaskContext, Template, Value, counted, grouped};
 
+/// The rows of one transaction, before they are posted to the batch's books. They are numbered from 1.
+pub(super) struct Entries {
+    tally: Tally,
+    pub records: Records,
+    /// For each skip, what the policy must allow, if anything.
+    limited: Vec<Option<Rejection>>,
+}
+
+impl Entries {
+    pub(super) fn new(batch: &Batch) -> Self {
+        Self { tally: Tally::new(&batch.totals), records: Records::default(), limited: Vec::new() }
+    }
+
+    /// Adds the rows to `books`, and gives what the store must keep. The first skip past a limit is an error.
+    pub(super) fn post(self, batch: &Batch, books: &mut Tally) -> Result<Records> {
+        let (Self { tally, mut records, limited }, mut skipped) = (self, books.skipped.clone());
+        for (skip, rejection) in records.skips.iter_mut().zip(limited) {
+            if let Some(Err(limit)) = rejection.map(|rejection| batch.skip.allow(&rejection, &skipped)) {
+                let Skip { file, line, class, cause, .. } = skip;
+                return Err(Error::failed(format!("{}: {class}: {cause} ({limit})", place(file, *line))));
+            }
+            *skipped.entry(skip.class).or_default() += 1;
+            skip.row += books.read;
+        }
+        records.items.iter_mut().for_each(|item| item.number += books.read);
+        books.add(&tally)?;
+        Ok(Records { tally: Some(tally), ..records })
+    }
+}
+
 impl Prepared {
     /// The rows that the sink is to write, and their places in the chunk.
     pub(super) fn writable(&self) -> impl Iterator<Item = (usize, &[Value])> {
-        let rows = self.chunk.records.iter().zip(&self.plans).enumerate();
-        rows.filter(|(_, (_, plan))| matches!(plan, RowPlan::Write(_)))
-            .map(|(at, (record, _))| (at, &record.values[..]))
+        let rows = self.chunk.records.iter().map(|record| &record.values[..]).enumerate();
+        rows.filter(|(at, _)| matches!(self.plan(*at), RowPlan::Write(_)))
     }
 
-    /// Enters every row, given those that the sink `rejected`, and adds what the store must keep to `records`.
-    ///
-    /// The first skip past a limit is an error.
+    /// Enters every row, given those that the sink `rejected`.
     pub(super) fn enter(
         &self,
-        batch: &Batch,
         task: &TaskContext,
         mut rejected: Vec<(usize, Rejection)>,
-        tally: &mut Tally,
-        records: &mut Records,
+        Entries { tally, records, limited }: &mut Entries,
     ) -> Result<()> {
         rejected.sort_by_key(|(at, _)| *at);
         let mut rejected = rejected.into_iter().peekable();
-        let width = batch.totals.len();
-        for (at, (record, plan)) in self.chunk.records.iter().zip(&self.plans).enumerate() {
+        let width = tally.totals.len();
+        for (at, record) in self.chunk.records.iter().enumerate() {
             let refused = rejected.next_if(|(place, _)| *place == at).map(|(_, rejection)| RowPlan::Reject(rejection));
             let number = tally.read + 1;
-            if let (Some(RowPlan::Reject(Rejection { class: SkipClass::Duplicate, .. })), RowPlan::Write(Some(effects))) =
-                (&refused, plan)
-                && effects.is_owed
+            if let Some(RowPlan::Reject(Rejection { class: SkipClass::Duplicate, .. })) = refused
+                && self.owed.contains(&at)
             {
-                records.items.extend(effects.item.iter().map(|item| NewItem { number, ..item.clone() }));
+                records.items.extend(self.plan(at).item().map(|item| NewItem { number, ..item.clone() }));
             }
-            let plan = refused.as_ref().unwrap_or(plan);
+            let plan = refused.as_ref().unwrap_or_else(|| self.plan(at));
             match plan {
                 RowPlan::Write(Some(effects)) => {
                     records.items.extend(effects.item.iter().map(|item| NewItem { number, ..item.clone() }));
                     records.events.extend_from_slice(&effects.events);
                 }
                 RowPlan::Reject(rejection) | RowPlan::Repeat(rejection) => {
-                    if let (RowPlan::Reject(_), Err(limit)) = (plan, batch.skip.allow(rejection, &tally.skipped)) {
-                        let Skip { class, cause, .. } = self.skip(task, number, record, rejection);
-                        let place = place(&self.chunk.origin, record.line);
-                        return Err(Error::failed(format!("{place}: {class}: {cause} ({limit})")));
-                    }
+                    limited.push(matches!(plan, RowPlan::Reject(_)).then(|| rejection.clone()));
                     records.skips.push(self.skip(task, number, record, rejection));
                 }
                 RowPlan::Write(None) | RowPlan::Filter => {}

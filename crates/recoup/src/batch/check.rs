@@ -8,6 +8,7 @@ use crate::{
 };
 
 const LARGEST_CHUNK: usize = 100_000;
+const MOST_PARTITIONS: usize = 256;
 
 impl Batch {
     pub(crate) fn check(&self, names: &Names<'_>) -> Result<()> {
@@ -16,7 +17,33 @@ impl Batch {
         if !(1..=LARGEST_CHUNK).contains(&self.chunk) {
             return Err(Error::usage(format!("must be between 1 and {LARGEST_CHUNK}")).under("chunk"));
         }
+        self.check_partitions().under("partitions")?;
         self.check_expect(&names.with(&["trailer"])).under("expect")
+    }
+
+    /// Partitions commit in no fixed order, so whatever depends on the order of rows is refused.
+    fn check_partitions(&self) -> Result<()> {
+        match self.partitions {
+            1 => return Ok(()),
+            2..=MOST_PARTITIONS => {}
+            _ => return Err(Error::usage(format!("must be between 1 and {MOST_PARTITIONS}"))),
+        }
+        let source = self.read.divisible().ok_or_else(|| Error::usage("this source cannot be divided"))?;
+        let is_as_read = |key: &&[Text]| self.processors.is_empty() && !key.iter().any(|it| self.set.contains_key(it));
+        let unique = Some(source.unique_key()).filter(is_as_read).unwrap_or_default();
+        self.write.iter().try_for_each(|sink| sink.check_partitions(unique))?;
+        if self.emit.iter().any(|emit| emit.key.is_some()) {
+            return Err(Error::usage(
+                "events with a `key` must be in the order of their rows, and partitions commit in any order",
+            ));
+        }
+        if self.send.is_some() && self.database().is_some() {
+            return Err(Error::usage(
+                "with `send` and `write.database`, two partitions could each commit a row for one item key before the \
+                 store compares them; send in a task of its own",
+            ));
+        }
+        Ok(())
     }
 
     /// Checks all that sees a row, given the source's columns if they are known.

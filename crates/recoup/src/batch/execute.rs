@@ -1,42 +1,46 @@
-//! The batch loop: commits chunk after chunk, checks the totals, and releases the items.
-
-use std::{sync::Arc, time::Instant};
+//! A batch from its checkpoint to its end: has its rows committed, checks the totals, and releases the items.
 
 use async_trait::async_trait;
-use recoup_store::{KnownKey, Tx};
+use recoup_store::Tx;
 
 use super::{
-    Batch, Finished, Rejection, SkipClass, Tally,
-    ahead::ReadAhead,
+    Batch, Finished, Tally,
     books::{check_expected, skip_notice},
     journal::{Journal, Progress, Records, Reopening, Work},
-    prepare::{Prepared, Preparer, RowPlan},
-    write::WriteChunks,
+    partition,
+    pump::Pump,
+    scale::item_scale,
 };
-use crate::{Engine, Error, ErrorKind, Result, TaskContext, context::Held, engine::read};
-
-/// Past this many rows, a transaction goes on to further chunks.
-const LARGE: u64 = 5000;
+use crate::{Error, Result, TaskContext, context::Held, engine::read};
 
 /// Runs a batch from its checkpoint to its end, and releases its items.
 pub(crate) async fn execute(batch: &Batch, held: &Held) -> Result<()> {
-    // Keys are checked against committed rows, so a batch that sends commits each group.
-    let (mut reopening, mut may_go_on) = (Reopening::default(), batch.send.is_none());
+    let (mut reopening, mut pump) = (Reopening::default(), Pump::new(batch, &held.context));
     loop {
-        let mut journal = Journal::open(held, batch.write.as_ref().and_then(|sink| sink.database())).await?;
-        let result =
-            if journal.progress.done { Ok(()) } else { run(batch, &held.context, &mut journal, &mut may_go_on).await };
+        let mut journal = Journal::open(held, batch.database()).await?;
+        let result = if journal.progress.done { Ok(()) } else { run(batch, held, &mut journal, &mut pump).await };
         if !reopening.is_worthwhile(&result, journal.chunks()).await {
+            if result.is_err() && journal.progress.split.is_some() {
+                partition::stop(batch, held).await;
+            }
             return result;
         }
     }
 }
 
-async fn run(batch: &Batch, task: &TaskContext, journal: &mut Journal<'_>, may_go_on: &mut bool) -> Result<()> {
+async fn run<'a>(batch: &Batch, held: &'a Held, journal: &mut Journal<'a>, pump: &mut Pump<'_>) -> Result<()> {
+    let task = &held.context;
     journal.check_whole("a procedure that `write` calls")?;
     let meaning = batch.meaning();
+    if journal.progress.split.is_some() && journal.progress.meaning != meaning {
+        partition::halt(batch, held).await?;
+        *journal = Journal::open(held, None).await?;
+    }
     match journal.progress.meaning.iter().find(|(part, digest)| meaning.get(*part) != Some(digest)) {
-        Some(_) if batch.is_all_or_nothing() && journal.progress.all_or_nothing => journal.restart().await?,
+        Some(_) if journal.progress.is_unseen(batch) => {
+            journal.restart().await?;
+            *journal = Journal::open(held, batch.database()).await?;
+        }
         Some((part, _)) => {
             return Err(Error::failed(format!(
                 "`{part}` has changed since the first rows were committed. Change it back, or start again with \
@@ -52,105 +56,41 @@ async fn run(batch: &Batch, task: &TaskContext, journal: &mut Journal<'_>, may_g
     if let Some(send) = &batch.send {
         read!(task.shared, |tx| send.check_key_rule(task, tx).await)?;
     }
-    let reader = batch.read.open(task, journal.progress.position.as_deref()).await?;
-    let preparer = Arc::new(Preparer::new(batch, task, &reader.columns())?);
-    let mut writer = match &batch.write {
-        Some(sink) => Some(sink.open(task, &preparer.columns).await?),
-        None => None,
+    if batch.partitions > 1 && journal.chunks() == 0 {
+        partition::plan(batch, task, journal).await?;
+    }
+    let Finished { trailer, fingerprint, .. } = if journal.progress.split.is_some() {
+        let finished = partition::lead(batch, held).await?;
+        *journal = Journal::open(held, None).await?;
+        finished
+    } else {
+        let reader = batch.read.open(task, journal.progress.position.as_deref()).await?;
+        pump.run(journal, reader).await?
     };
 
-    let mut ahead = ReadAhead::start(reader, Arc::clone(&preparer), batch.chunk);
-    loop {
-        let (mut group, began) = (ahead.next_group().await, Instant::now());
-        if group.is_empty() {
-            break;
-        }
-        reject_known_keys(batch, task, &mut group).await?;
-        let is_large = journal.progress.tally.as_ref().is_some_and(|tally| tally.read >= LARGE);
-        // A failure must roll back its own chunk alone, so a group that fails goes again in halves.
-        let (mut parts, mut went_on) = (vec![&group[..]], false);
-        while let Some(chunks) = parts.pop() {
-            let more = (*may_go_on && is_large && chunks.len() == group.len()).then_some(&mut ahead);
-            let mut work = WriteChunks { batch, task, chunks, writer: &mut writer, more, went_on: false };
-            let committed = journal.commit(&mut work).await;
-            went_on = work.went_on;
-            match committed {
-                Err(error) if error.kind() == ErrorKind::Replaced => return Err(error),
-                // The chunks that it went on to are not in memory any more. They are read again, and kept this time.
-                Err(error) if went_on => {
-                    *may_go_on = false;
-                    return Err(error.with_kind(ErrorKind::Transient));
-                }
-                Err(error) if chunks.len() > 1 && error.kind() != ErrorKind::Transient => {
-                    let (first, second) = chunks.split_at(chunks.len() / 2);
-                    parts.extend([second, first]);
-                }
-                // Only SQLite's deferred foreign keys fail as late as the commit, where no row can be blamed.
-                Err(error) if error.kind() == ErrorKind::Constraint => {
-                    return Err(error.context(format!("the chunk that starts at {}", chunks[0].place())));
-                }
-                committed => committed?,
-            }
-        }
-        if !went_on {
-            ahead.written(group.len(), began.elapsed());
-        }
-    }
-    let Finished { trailer, fingerprint } = ahead.finish().await?;
-
     journal.progress.tally.iter().try_for_each(|tally| check_expected(batch, task, tally, trailer.clone()))?;
-    if let Some(writer) = &mut writer {
+    if let Some(writer) = &mut pump.writer {
         writer.finish(&journal.progress.sink_position).await?;
     }
-    let scale = item_scale(batch, task).await?;
-    journal.commit_in_store(&mut Close { batch, task, preparer: &preparer, fingerprint, scale }).await?;
+    let scale = item_scale(batch, task, journal.progress.tally.as_ref()).await?;
+    journal.commit_in_store(&mut Close { batch, task, fingerprint, scale }).await?;
     task.shared.new_items.send_replace(());
     task.shared.new_events.send_replace(());
     Ok(())
 }
 
-/// The decimal places of the items' amounts, if they have any. It is 0 unless they are known to be in minor units.
-async fn item_scale(batch: &Batch, task: &TaskContext) -> Result<Option<u32>> {
-    if batch.send.as_ref().is_none_or(|send| send.amount.is_none() && batch.totals.is_empty()) {
-        return Ok(None);
+impl Progress {
+    /// Whether the batch can start again under other settings, since nothing of it has shown.
+    fn is_unseen(&self, batch: &Batch) -> bool {
+        let has_no_rows = self.split.is_some() && self.tally.as_ref().is_none_or(|tally| tally.read == 0);
+        has_no_rows || batch.is_all_or_nothing() && self.all_or_nothing
     }
-    let glance = Engine(Arc::clone(&task.shared)).glance(task.run_id()).await?;
-    Ok(Some(glance.tasks.get(task.task()).and_then(|task| task.item_scale).unwrap_or(0)))
-}
-
-async fn reject_known_keys(batch: &Batch, task: &TaskContext, group: &mut [Prepared]) -> Result<()> {
-    let Some(send) = &batch.send else { return Ok(()) };
-    let mut plans: Vec<_> =
-        group.iter_mut().flat_map(|prepared| &mut prepared.plans).filter(|plan| plan.item().is_some()).collect();
-    let known = send.known_keys(task, &plans.iter().filter_map(|plan| plan.item()).collect::<Vec<_>>()).await?;
-    for (at, known) in known {
-        let key = plans[at].item().map(|item| item.key.as_str()).unwrap_or_default();
-        let rejection = |class, what| Rejection::new(class, format!("the item key `{key}` {what}"));
-        *plans[at] = match known {
-            KnownKey::Conflicting => {
-                RowPlan::Reject(rejection(SkipClass::Conflict, "exists already, with another body"))
-            }
-            KnownKey::Carried => {
-                if let RowPlan::Write(Some(effects)) = &mut *plans[at] {
-                    effects.is_owed = true;
-                }
-                continue;
-            }
-            // The sink judges such a row, and its item is staged only once.
-            KnownKey::Repeated if batch.write.is_some() => continue,
-            KnownKey::Repeated => {
-                RowPlan::Repeat(rejection(SkipClass::Duplicate, "is on an earlier row too, and is sent once"))
-            }
-        };
-    }
-    Ok(())
 }
 
 /// The last step: the input is read, and its totals agree.
 struct Close<'a> {
     batch: &'a Batch,
     task: &'a TaskContext,
-    preparer: &'a Preparer,
     fingerprint: String,
     scale: Option<u32>,
 }
@@ -158,11 +98,15 @@ struct Close<'a> {
 #[async_trait]
 impl Work for Close<'_> {
     async fn apply(&mut self, tx: &mut Tx, progress: &mut Progress) -> Result<Records> {
-        if let Some((send, terms)) = self.batch.send.as_ref().zip(self.preparer.terms.as_ref()) {
-            send.release(self.task, terms, self.scale, tx).await?;
+        let Self { batch, task, .. } = *self;
+        if let Some(split) = progress.split.take() {
+            tx.drop_leases(&split.lease_names(task.id())).await?;
         }
-        if let Some(notice) = progress.tally.as_ref().and_then(|tally| skip_notice(self.task, tally)) {
-            self.task.shared.log_about(tx, &self.task.plan.name, &notice).await?;
+        if let Some(send) = &batch.send {
+            send.release(task, &send.terms(batch, task.run_id(), (*task.vars).clone()), self.scale, tx).await?;
+        }
+        if let Some(notice) = progress.tally.as_ref().and_then(|tally| skip_notice(task, tally)) {
+            task.shared.log_about(tx, &task.plan.name, &notice).await?;
         }
         (progress.done, progress.position, progress.permille) = (true, None, Some(1000));
         progress.fingerprint.clone_from(&self.fingerprint);

@@ -10,7 +10,10 @@ use indexmap::IndexMap;
 use recoup_store::{Checkpoint, Database, NewEvent, NewItem, Queue, Skip, TaskId, Tx, to_json, transact};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use super::Tally;
+use super::{
+    Tally,
+    partition::{Partition, Split},
+};
 use crate::{Error, ErrorKind, Result, context::Held, engine::worth_another_try};
 
 /// How far a task has come. It is stored with each chunk.
@@ -26,6 +29,12 @@ pub(crate) struct Progress {
     pub all_or_nothing: bool,
     pub meaning: IndexMap<String, String>,
     pub fingerprint: String,
+    /// Of a batch in partitions, until it is done.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub split: Option<Split>,
+    /// Of one partition: which of the source's rows are its own.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub slice: String,
 }
 
 /// What the store keeps of one chunk, besides its progress.
@@ -34,6 +43,8 @@ pub(crate) struct Records {
     pub skips: Vec<Skip>,
     pub items: Vec<NewItem>,
     pub events: Vec<NewEvent>,
+    /// The books of its own rows.
+    pub tally: Option<Tally>,
 }
 
 /// The work of one transaction. It may be run again, each time from the committed progress.
@@ -44,6 +55,9 @@ pub(crate) trait Work: Send {
 
 pub(crate) struct Journal<'a> {
     held: &'a Held,
+    pub(super) partition: Option<Partition>,
+    /// The task's, or the partition's.
+    name: String,
     /// The other database, and this process's epoch there.
     other: Option<(&'a Database, i64)>,
     checkpoint: Checkpoint,
@@ -62,20 +76,37 @@ impl Progress {
 impl<'a> Journal<'a> {
     /// Reads where the task stands on `database`, or else on the store.
     pub(crate) async fn open(held: &'a Held, database: Option<&str>) -> Result<Self> {
-        let id = held.context.id();
+        Self::open_part(held, database, None).await
+    }
+
+    /// The same for one partition, or else for the whole task.
+    pub(super) async fn open_part(
+        held: &'a Held,
+        database: Option<&str>,
+        partition: Option<Partition>,
+    ) -> Result<Self> {
+        let task = &held.context;
+        let own_name = partition.map_or_else(|| task.task().to_owned(), |partition| partition.name(task.task()));
+        let id = TaskId { run: task.run_id(), task: &own_name };
         let checkpoint = match held.take_opened() {
-            Some(checkpoint) => checkpoint,
-            None => transact!(held.lease.step(), |tx| tx.open_checkpoint(id).await)?,
+            Some(checkpoint) if partition.is_none() => checkpoint,
+            _ => transact!(held.lease.step(), |tx| {
+                check_gate(partition, tx, held).await?;
+                tx.open_checkpoint(id).await
+            })?,
         };
         let mut journal = Self {
             held,
+            partition,
+            name: own_name.clone(),
             other: None,
             progress: Progress::of(&checkpoint)?,
             checkpoint,
             has_crashes: held.crashes > 0,
             is_torn: false,
         };
-        let Some(name) = database.filter(|_| !journal.progress.done) else { return Ok(journal) };
+        let has_receipt = !journal.progress.done && journal.progress.split.is_none();
+        let Some(name) = database.filter(|_| has_receipt) else { return Ok(journal) };
         let other = held.context.shared.database(Some(name)).await?;
         let receipt = other.take_over_receipt(id, journal.checkpoint.generation).await?;
         journal.other = Some((other, receipt.epoch));
@@ -83,17 +114,22 @@ impl<'a> Journal<'a> {
         match ahead {
             // The fence shows that this process was not replaced before it took the receipt over.
             0 if receipt.checkpoint.generation == journal.checkpoint.generation => {
-                transact!(held.lease.step(), |_tx| Ok(()))?
+                transact!(held.lease.step(), |tx| check_gate(partition, tx, held).await)?
             }
             1 if receipt.checkpoint.generation == journal.checkpoint.generation => match receipt.records.as_deref() {
                 None => journal.is_torn = true,
                 records => journal.copy(Progress::of(&receipt.checkpoint)?, &parse(records)?).await?,
             },
             _ => {
+                // Its successor may have moved on meanwhile.
+                transact!(held.lease.step(), |tx| check_gate(partition, tx, held).await)?;
                 return Err(Error::failed(format!(
                     "the store has {} chunks of this task and the database `{name}` has {}: one of them was restored or \
-                     replaced. Remove what the task wrote there and its row in recoup_receipt, then run `recoup clear {} {}`",
-                    journal.checkpoint.chunks, receipt.checkpoint.chunks, id.run, id.task
+                     replaced. Remove what the task wrote there and its rows in recoup_receipt, then run `recoup clear {} {}`",
+                    journal.checkpoint.chunks,
+                    receipt.checkpoint.chunks,
+                    id.run,
+                    task.task()
                 )));
             }
         }
@@ -134,7 +170,7 @@ impl<'a> Journal<'a> {
     /// Commits the next chunk.
     pub(crate) async fn commit(&mut self, work: &mut impl Work) -> Result<()> {
         let Some((other, epoch)) = self.other else { return self.commit_in_store(work).await };
-        let id = self.held.context.id();
+        let id = self.id();
         let (progress, records) = transact!(other.repeatable(), |tx| {
             tx.claim_receipt(id, epoch, self.checkpoint.chunks + 1).await?;
             let mut progress = self.progress.clone();
@@ -171,7 +207,10 @@ impl<'a> Journal<'a> {
         let id = self.held.context.id();
         let next =
             Checkpoint { chunks: self.checkpoint.chunks + 1, progress: Some(to_json(progress)), ..self.checkpoint };
-        tx.advance_checkpoint(id, &next).await?;
+        if let Some(partition) = self.partition {
+            partition.report(tx, &self.held.context, progress.permille, records.tally.as_ref()).await?;
+        }
+        tx.advance_checkpoint(self.id(), &next).await?;
         tx.add_skips(&records.skips).await?;
         tx.stage_items(id, &records.items).await?;
         tx.add_events(Queue::Outbox, &records.events).await?;
@@ -191,6 +230,14 @@ impl<'a> Journal<'a> {
     pub(crate) fn chunks(&self) -> i64 {
         self.checkpoint.chunks
     }
+
+    fn id(&self) -> TaskId<'_> {
+        TaskId { run: self.held.context.run_id(), task: &self.name }
+    }
+}
+
+async fn check_gate(partition: Option<Partition>, tx: &mut Tx, held: &Held) -> Result<()> {
+    if let Some(partition) = partition { partition.check(tx, &held.context).await } else { Ok(()) }
 }
 
 /// Decides whether a task opens its journal again after a lost connection.
@@ -199,7 +246,7 @@ pub(crate) struct Reopening(Option<(i64, Instant)>);
 
 impl Reopening {
     /// It does for as long as it makes progress, and for a while without.
-    pub(crate) async fn is_worthwhile(&mut self, result: &Result<()>, chunks: i64) -> bool {
+    pub(crate) async fn is_worthwhile<T: Sync>(&mut self, result: &Result<T>, chunks: i64) -> bool {
         let since = self.0.filter(|(seen, _)| *seen == chunks).map_or_else(Instant::now, |(_, since)| since);
         self.0 = Some((chunks, since));
         worth_another_try(result.as_ref().err(), since).await

@@ -8,8 +8,12 @@ mod builders;
 mod check;
 mod execute;
 pub(crate) mod journal;
+mod keys;
+pub(crate) mod partition;
 mod prepare;
 mod processor;
+mod pump;
+mod scale;
 pub(crate) mod script;
 mod send;
 mod sink;
@@ -33,7 +37,7 @@ pub use recoup_store::Tx;
 use recoup_store::to_json;
 pub use send::SendItems;
 pub use sink::{FileFormat, FileSink, Sink, TableSink, Writer, spreadsheet_safe};
-pub use source::{FileSource, Finished, Reader, Rows, Source, SqlSource};
+pub use source::{Divisible, FileSource, Finished, Reader, Rows, Source, SqlSource};
 
 pub use crate::define::Names;
 use crate::{Emit, Expression, Template, Text};
@@ -59,6 +63,8 @@ pub struct Batch {
     pub emit: Vec<Emit>,
     /// The rows that commit or fail together. Chunks that are ready at once may share a commit.
     pub chunk: usize,
+    /// How many parts of the source are worked on at once, on one node or many. The first start fixes them.
+    pub partitions: usize,
     /// Which rows it may leave out.
     pub skip: Arc<dyn SkipPolicy>,
     /// The columns whose sums it accounts for.
@@ -89,6 +95,7 @@ impl Batch {
             send: None,
             emit: Vec::new(),
             chunk: 1000,
+            partitions: 1,
             skip: Arc::new(SkipLimits::default()),
             totals: Vec::new(),
             expect: Expect::default(),
@@ -135,6 +142,18 @@ impl Batch {
     pub fn chunk(mut self, rows: usize) -> Self {
         self.chunk = rows;
         self
+    }
+
+    /// Sets how many parts of the source are worked on at once.
+    #[must_use]
+    pub fn partitions(mut self, count: usize) -> Self {
+        self.partitions = count;
+        self
+    }
+
+    /// The database that its chunks commit on, unless that is the store.
+    pub(crate) fn database(&self) -> Option<&str> {
+        self.write.as_ref()?.database()
     }
 
     /// A digest of each setting that decides what rows become. Limits and checks are not among them, so a failure can

@@ -1,6 +1,9 @@
 //! Works out all that can be known of a chunk's rows without a database. It runs ahead of the writing.
 
-use std::sync::Arc;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use recoup_core::tally::Fate;
 use recoup_store::{NewEvent, NewItem};
@@ -17,13 +20,17 @@ pub(super) struct Preparer {
     /// The source's columns, then those that processors add.
     pub columns: Columns,
     totals: Vec<usize>,
-    pub terms: Option<Terms>,
+    terms: Option<Terms>,
 }
 
 /// A chunk whose records have all their columns.
 pub(super) struct Prepared {
     pub chunk: Chunk,
     pub plans: Vec<RowPlan>,
+    /// The plans that the rows' item keys have changed, by place.
+    pub overruled: BTreeMap<usize, RowPlan>,
+    /// The rows that this task wrote before it was cleared, and whose items it never released.
+    pub owed: BTreeSet<usize>,
     /// Each record's declared amounts, record after record.
     pub amounts: Vec<Decimal>,
 }
@@ -41,11 +48,13 @@ pub(super) enum RowPlan {
 pub(super) struct Effects {
     pub item: Option<NewItem>,
     pub events: Vec<NewEvent>,
-    /// This task wrote the row before it was cleared, and never released its item.
-    pub is_owed: bool,
 }
 
 impl Prepared {
+    pub(super) fn plan(&self, at: usize) -> &RowPlan {
+        self.overruled.get(&at).unwrap_or(&self.plans[at])
+    }
+
     /// Roughly its bytes in memory, and on their way to the database.
     pub(super) fn size(&self) -> usize {
         let size_of_row = |(record, plan): (&Record, &RowPlan)| {
@@ -141,7 +150,7 @@ impl Preparer {
             });
         }
         chunk.columns = self.columns.clone();
-        Ok(Prepared { chunk, plans, amounts })
+        Ok(Prepared { chunk, plans, amounts, overruled: BTreeMap::new(), owed: BTreeSet::new() })
     }
 
     fn process(&self, record: &mut Record) -> Result<bool> {
@@ -171,7 +180,7 @@ impl Preparer {
             .transpose()?;
         let events =
             self.batch.emit.iter().map(|emit| emit.render(values, self.task.run_id())).collect::<Result<_>>()?;
-        Ok(Some(Box::new(Effects { item, events, is_owed: false })))
+        Ok(Some(Box::new(Effects { item, events })))
     }
 }
 

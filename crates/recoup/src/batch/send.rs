@@ -9,7 +9,6 @@ use crate::{
     Decimal, Error, Hook, Map, Result, Target, TaskContext, Template, Text, Value,
     define::{Names, Under, Values, render_key},
     dispatch::{Terms, new_item},
-    engine::read,
     unknown_name,
 };
 
@@ -89,8 +88,13 @@ impl SendItems {
     }
 
     /// Finds the keys that repeat or conflict with earlier rows and other runs, by their places in `items`.
-    pub(super) async fn known_keys(&self, task: &TaskContext, items: &[&NewItem]) -> Result<HashMap<usize, KnownKey>> {
-        let mut known = read!(task.shared, |tx| tx.known_keys(task.id(), &self.to, items).await)?;
+    pub(super) async fn known_keys(
+        &self,
+        task: &TaskContext,
+        store: &mut Tx,
+        items: &[&NewItem],
+    ) -> Result<HashMap<usize, KnownKey>> {
+        let mut known = store.known_keys(task.id(), &self.to, items).await?;
         let mut digests = HashMap::new();
         for (at, item) in items.iter().enumerate() {
             if known.contains_key(&at) {

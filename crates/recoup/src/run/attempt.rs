@@ -122,7 +122,7 @@ fn success(action: &Action) -> Verdict {
 fn database(action: &Action) -> Option<&str> {
     match action {
         Action::Sql(sql) => sql.database.as_deref(),
-        Action::Batch(batch) => batch.write.as_ref()?.database(),
+        Action::Batch(batch) => batch.database(),
         _ => None,
     }
 }
@@ -133,6 +133,9 @@ async fn has_committed(action: &Action, held: &Held) -> bool {
         return false;
     }
     held.take_opened();
+    if let Action::Batch(batch) = action {
+        batch::partition::stop(batch, held).await;
+    }
     let patience = if database(action).is_some() { TO_ASK_DATABASE } else { Duration::MAX };
     let opened = tokio::time::timeout(patience, Journal::open(held, database(action))).await;
     matches!(opened, Ok(Ok(journal)) if journal.progress.done)

@@ -241,25 +241,10 @@ impl Engine {
         let definition =
             self.project().pipelines.get(&run.pipeline).and_then(|pipeline| pipeline.tasks.get(&task.name));
         let scale = |name: &Text| {
-            let batch = definition?.batch().filter(|batch| !batch.set.contains_key(name))?;
-            // A query tells no unit. It has that of an earlier batch which wrote the very same sum under this name.
-            let inherited = || {
-                let read = tally.as_ref()?.totals.get(name).map(|total| total.read).filter(|read| !read.is_zero())?;
-                let wrote_it = |other: &&TaskReport| {
-                    other
-                        .tally
-                        .as_ref()
-                        .and_then(|tally| tally.totals.get(name))
-                        .is_some_and(|total| total.written == read)
-                };
-                earlier.values().filter(wrote_it).find_map(|other| other.scales.get(name).copied())
-            };
-            Some((name.clone(), batch.read.scale_of(name).or_else(inherited)?))
+            let earlier = earlier.values().filter_map(|other| Some((other.tally.as_ref()?, &other.scales)));
+            Some((name.clone(), definition?.batch()?.scale_of(name, tally.as_ref(), earlier)?))
         };
-        let money = || {
-            let batch = definition?.batch()?;
-            batch.send.as_ref()?.amount.as_ref().or(batch.totals.first())
-        };
+        let money = || definition?.batch()?.money();
         TaskReport {
             item_scale: money().and_then(scale).map(|(_, scale)| scale),
             state: task.state,

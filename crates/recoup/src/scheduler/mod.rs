@@ -63,6 +63,8 @@ impl Engine {
         loops.spawn(Crew::new(Arc::clone(&self.0), shift.subscribe()).work());
         loops.spawn(keep_time(Arc::clone(&self.0), fires, shift.subscribe()));
         self.start_pruning();
+        loops.spawn(crate::batch::partition::help(Arc::clone(&self.0), shift.subscribe()));
+        self.start_dispatcher();
         Ok(Server { engine: self.clone(), shift, loops })
     }
 }

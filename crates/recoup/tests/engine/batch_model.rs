@@ -10,16 +10,14 @@ use std::{
 
 use fastrand::Rng;
 use recoup::{
-    Emit, Expression, Result, RunState, SkipFilter, Sql, TaskContext, Value,
+    Emit, Expression, Result, RunState, Skip, SkipFilter, Sql, TaskContext, Text, Value,
     batch::{Columns, Rejection, Sink, SkipClass, SkipLimits, TableSink, Tally, Tx, Writer},
 };
 use tokio::sync::Notify;
 
 use crate::world::*;
 
-testbed::on_both_stores!(crate::world::World: batches_equal_the_model);
-
-const SEEDS: u64 = 40;
+testbed::on_both_stores!(crate::world::World: batches_equal_the_model, partitions_equal_the_model);
 
 /// Signals when a sink has written for the nth time, so that the stop races with that commit.
 #[derive(Default)]
@@ -34,6 +32,10 @@ struct Wired<T: ?Sized>(Arc<Tripwire>, Box<T>);
 impl Sink for Wired<dyn Sink> {
     fn database(&self) -> Option<&str> {
         self.1.database()
+    }
+
+    fn check_partitions(&self, unique: &[Text]) -> Result<()> {
+        self.1.check_partitions(unique)
     }
 
     async fn open(&self, task: &TaskContext, columns: &Columns) -> Result<Box<dyn Writer>> {
@@ -86,11 +88,20 @@ fn rows(rng: &mut Rng, chunk: usize) -> Vec<(String, String)> {
     rows
 }
 
+/// Partitions must give what one row at a time would in some order. This is the order that `skips` claim.
+fn as_committed(rows: &mut [(&(String, String), u64)], skips: &[Skip]) {
+    rows.sort_by_key(|(_, line)| match skips.iter().find(|skip| skip.line == *line).map(|skip| skip.class) {
+        Some(SkipClass::Constraint) => 0,
+        None => 1,
+        Some(_) => 2,
+    });
+}
+
 /// What one row at a time would give: the books, the table, and each skip's line and class.
-fn model(rows: &[(String, String)], compares: bool) -> (Tally, Vec<String>, Vec<(u64, SkipClass)>) {
+fn model(rows: &[(&(String, String), u64)], compares: bool) -> (Tally, Vec<String>, Vec<(u64, SkipClass)>) {
     let (mut tally, mut table, mut skips) = (Tally::new(&["amount".into()]), BTreeMap::new(), Vec::new());
     let mut sums: HashMap<&str, i64> = HashMap::new();
-    for ((name, text), line) in rows.iter().zip(2..) {
+    for &((name, text), line) in rows {
         let amount = text.parse::<i64>().ok();
         let class = match (table.get(name), amount) {
             _ if text == "oops" => Some(SkipClass::Invalid),
@@ -118,8 +129,19 @@ fn model(rows: &[(String, String)], compares: bool) -> (Tally, Vec<String>, Vec<
 }
 
 async fn batches_equal_the_model(world: World) -> Result<()> {
+    compare(world, 40, false).await
+}
+
+async fn partitions_equal_the_model(world: World) -> Result<()> {
+    compare(world, 24, true).await
+}
+
+async fn compare(world: World, seeds: u64, in_partitions: bool) -> Result<()> {
     let (other, mut crashes, mut failures) = (world.another().await, 0, 0);
-    for seed in 0..SEEDS {
+    for database in [&world, &other] {
+        database.hasten_deadlocks().await;
+    }
+    for seed in 0..seeds {
         let mut rng = Rng::with_seed(seed);
         let chunk = rng.usize(1..12);
         let (rows, by_table, elsewhere) = (rows(&mut rng, chunk), seed % 4 != 0, seed % 3 == 0);
@@ -143,14 +165,19 @@ async fn batches_equal_the_model(world: World) -> Result<()> {
         batch = batch.write(Wired(Arc::clone(&tripwire), sink));
 
         // The limit rises after each failure, so restarts meet the failed row and the rows skipped before it.
-        let mut limit = rng.u64(..3);
+        let (mut limit, mut exceeded) = (rng.u64(..3), None);
         let report = loop {
             let limits =
                 SkipClass::ALL.iter().fold(SkipLimits::default(), |limits, class| limits.allow(*class, u64::MAX));
+            // Only the first number counts.
+            batch.partitions = if in_partitions { rng.usize(2..6) } else { 1 };
             let mut project = world.loading(batch.clone().skip(limits.total(limit))).database("other", &*other.url);
             project.pipelines["job"].params.insert("seed".into(), (seed as i64).into());
-            tripwire.writes_left.store(rng.i64(0..8), Ordering::SeqCst);
+            // A stop loses a write of each partition.
+            tripwire.writes_left.store(rng.i64(0..if in_partitions { 32 } else { 8 }), Ordering::SeqCst);
             let report = run_until(&project, tripwire.tripped.notified()).await?;
+            let skipped = report.tasks["load"].tally.iter().flat_map(|tally| tally.skipped.values()).sum::<u64>();
+            assert!(skipped <= limit, "seed {seed}: {skipped} skips under a limit of {limit}");
             match report.state {
                 RunState::Success => {
                     let filter = SkipFilter { run: report.run.clone(), ..SkipFilter::default() };
@@ -158,13 +185,20 @@ async fn batches_equal_the_model(world: World) -> Result<()> {
                 }
                 RunState::Failed => {
                     assert_failed(&report, "`skip.total` allows");
-                    (limit, failures) = (limit * 2 + 2, failures + 1);
+                    (exceeded, limit, failures) = (Some(limit), limit * 2 + 2, failures + 1);
                 }
                 _ => crashes += 1,
             }
         };
 
-        let ((skips, report), (tally, table, expected_skips)) = (report, model(&rows, by_table));
+        let ((mut skips, report), mut rows) = (report, rows.iter().zip(2..).collect::<Vec<_>>());
+        if in_partitions {
+            as_committed(&mut rows, &skips);
+            skips.sort_by_key(|skip| skip.line);
+        }
+        let (tally, table, mut expected_skips) = model(&rows, by_table);
+        expected_skips.sort();
+        assert!(exceeded < Some(skips.len() as u64), "seed {seed}: it failed within its limit");
         let mut stored = target.sql(&format!("select * from t{seed}")).await;
         stored.sort_by_key(|line| line.split('|').next().map(str::to_owned));
         assert_eq!(stored, table, "seed {seed}");
@@ -173,6 +207,6 @@ async fn batches_equal_the_model(world: World) -> Result<()> {
         assert_eq!(events, [tally.written.to_string()], "seed {seed}");
         assert_eq!(report.tasks["load"].tally, Some(tally), "seed {seed}");
     }
-    assert!(crashes >= 10 && failures >= 10, "{crashes} crashes and {failures} failures");
+    assert!(crashes >= seeds / 4 && failures >= seeds / 4, "{crashes} crashes and {failures} failures");
     Ok(())
 }

@@ -11,6 +11,7 @@ mod items;
 mod limits;
 mod operators;
 mod outbox;
+mod partitions;
 mod provider;
 mod retention;
 mod runs;

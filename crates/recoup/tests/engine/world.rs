@@ -63,6 +63,14 @@ impl World {
         self.field("pages.jsonl", "action")
     }
 
+    /// PostgreSQL looks for a deadlock only after a second.
+    pub(crate) async fn hasten_deadlocks(&self) {
+        if !self.url.starts_with("sqlite:") {
+            let name = &self.sql("select current_database()::text").await[0];
+            self.sql(&format!("alter database {name} set deadlock_timeout = '20ms'")).await;
+        }
+    }
+
     /// Runs SQL as another program would. Each row is its values with `|` between them.
     pub(crate) async fn sql(&self, sql: &str) -> Vec<String> {
         macro_rules! lines {

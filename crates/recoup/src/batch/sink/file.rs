@@ -79,6 +79,10 @@ impl Sink for FileSink {
         recoup_store::to_json(&(&self.file, self.format, &self.columns, self.escape_formulas))
     }
 
+    fn check_partitions(&self, _: &[Text]) -> Result<()> {
+        Err(Error::usage("`write.file` has its rows in the order of the input, and partitions commit in any order"))
+    }
+
     fn is_all_or_nothing(&self) -> bool {
         true
     }

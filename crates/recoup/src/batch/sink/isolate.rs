@@ -12,9 +12,9 @@ const CLEAN_STREAK: u32 = 8;
 
 /// A write that succeeds or fails as a whole.
 #[async_trait]
-pub(super) trait SetWrite: Sync {
+pub(super) trait SetWrite: Send + Sync {
     /// Writes all `rows`. If `careful`, it may leave out some that it can tell will fail, and give those.
-    async fn write_all(&self, tx: &mut Tx, rows: &[&[Value]], careful: bool) -> Result<Vec<(usize, Rejection)>>;
+    async fn write_all(&mut self, tx: &mut Tx, rows: &[&[Value]], careful: bool) -> Result<Vec<(usize, Rejection)>>;
 
     /// Has a closer look at why one row failed.
     async fn explain(&self, _tx: &mut Tx, _row: &[Value], rejection: Rejection) -> Result<Rejection> {
@@ -31,7 +31,7 @@ pub(super) struct Isolator {
 impl Isolator {
     pub(super) async fn write(
         &mut self,
-        sink: &impl SetWrite,
+        sink: &mut impl SetWrite,
         tx: &mut Tx,
         rows: &[&[Value]],
     ) -> Result<Vec<(usize, Rejection)>> {

@@ -38,6 +38,15 @@ pub trait Sink: Send + Sync + 'static {
         false
     }
 
+    /// Allows a batch in partitions. Each then has a writer of its own, rows come in no fixed order, and
+    /// [`Writer::finish`] is not called. No two rows have the same values in `unique`, unless that is empty.
+    ///
+    /// # Errors
+    /// Why that would give a wrong result. By default it is refused.
+    fn check_partitions(&self, _unique: &[Text]) -> Result<()> {
+        Err(Error::usage("this sink takes its rows in order, and partitions commit in any order"))
+    }
+
     /// Prepares to take rows with these columns.
     async fn open(&self, task: &TaskContext, columns: &Columns) -> Result<Box<dyn Writer>>;
 }

@@ -9,7 +9,7 @@ use super::{
     isolate::{Isolator, SetWrite},
 };
 use crate::{
-    Map, Result, Row, Sql, TaskContext, Value,
+    Map, Result, Row, Sql, TaskContext, Text, Value,
     batch::{Columns, Names, Rejection, Tx},
     define::Values,
 };
@@ -32,6 +32,10 @@ impl Sink for Sql {
         recoup_store::to_json(self)
     }
 
+    fn check_partitions(&self, _: &[Text]) -> Result<()> {
+        Ok(())
+    }
+
     fn database(&self) -> Option<&str> {
         self.database.as_deref()
     }
@@ -45,13 +49,13 @@ impl Sink for Sql {
 #[async_trait]
 impl Writer for (Statements, Isolator) {
     async fn write(&mut self, tx: &mut Tx, rows: &[&[Value]], _: &mut String) -> Result<Vec<(usize, Rejection)>> {
-        self.1.write(&self.0, tx, rows).await
+        self.1.write(&mut self.0, tx, rows).await
     }
 }
 
 #[async_trait]
 impl SetWrite for Statements {
-    async fn write_all(&self, tx: &mut Tx, rows: &[&[Value]], _careful: bool) -> Result<Vec<(usize, Rejection)>> {
+    async fn write_all(&mut self, tx: &mut Tx, rows: &[&[Value]], _careful: bool) -> Result<Vec<(usize, Rejection)>> {
         let rows: Vec<_> =
             rows.iter().map(|values| Values::of_row(&self.vars, Row { columns: &self.columns, values })).collect();
         self.sql.run(tx, &rows).await?;

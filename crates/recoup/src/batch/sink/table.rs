@@ -1,6 +1,9 @@
 //! Inserts or upserts rows into a table, and tells duplicates from conflicts a set at a time.
 
-use std::collections::HashSet;
+use std::{
+    collections::HashSet,
+    hash::{BuildHasher, Hash, Hasher, RandomState},
+};
 
 use async_trait::async_trait;
 use recoup_store::{Table, to_json};
@@ -15,6 +18,9 @@ use crate::{
     batch::{Columns, Names, Rejection, SkipClass, Tx},
     define::Under,
 };
+
+/// For how many writes a key is searched after it last found a row.
+const SEARCHES: u32 = 8;
 
 /// A table whose columns have the names of the row's.
 #[derive(Debug, Clone, Default)]
@@ -36,6 +42,12 @@ struct Target {
     width: usize,
     compare: Vec<usize>,
     upsert: Option<Vec<usize>>,
+    /// For each unique key, how many more writes search it first.
+    searches: Vec<u32>,
+    /// Whether a try at the current rows has failed.
+    has_failed: bool,
+    /// As when a file is loaded again. Every row is then compared at once, with no search by key before.
+    mostly_rejects: bool,
 }
 
 /// Rows with their places in the chunk.
@@ -67,6 +79,16 @@ impl Sink for TableSink {
         to_json(&(&self.table, &self.database, &self.columns, &self.upsert))
     }
 
+    fn check_partitions(&self, unique: &[Text]) -> Result<()> {
+        match &self.upsert {
+            Some(key) if unique.is_empty() || !unique.iter().all(|column| key.contains(column)) => Err(Error::usage(
+                "with `upsert` the last row of a key wins, and partitions commit in any order; it must have all columns \
+                 of a query's `key`, unchanged",
+            )),
+            _ => Ok(()),
+        }
+    }
+
     fn database(&self) -> Option<&str> {
         self.database.as_deref()
     }
@@ -76,8 +98,12 @@ impl Sink for TableSink {
         let names: Vec<Text> = written.iter().map(|(name, _)| name.clone()).collect();
         let places = |wanted| Ok::<_, Error>(select_columns(wanted, &names)?.into_iter().map(|(_, at)| at).collect());
         let mut tx = task.shared.database(self.database()).await?.read().await?;
+        let table = tx.table(&self.table, &written).await?;
         let target = Target {
-            table: tx.table(&self.table, &written).await?,
+            searches: vec![0; table.unique_keys().len()],
+            has_failed: false,
+            mostly_rejects: false,
+            table,
             width: written.len(),
             compare: places(self.compare.as_deref())?,
             upsert: self.upsert.as_deref().map(|key| places(Some(key))).transpose()?,
@@ -89,13 +115,15 @@ impl Sink for TableSink {
 #[async_trait]
 impl Writer for (Target, Isolator) {
     async fn write(&mut self, tx: &mut Tx, rows: &[&[Value]], _: &mut String) -> Result<Vec<(usize, Rejection)>> {
-        self.1.write(&self.0, tx, rows).await
+        let rejected = self.1.write(&mut self.0, tx, rows).await?;
+        self.0.has_failed = false;
+        Ok(rejected)
     }
 }
 
 #[async_trait]
 impl SetWrite for Target {
-    async fn write_all(&self, tx: &mut Tx, rows: &[&[Value]], careful: bool) -> Result<Vec<(usize, Rejection)>> {
+    async fn write_all(&mut self, tx: &mut Tx, rows: &[&[Value]], careful: bool) -> Result<Vec<(usize, Rejection)>> {
         let (mut left, mut rejected) = (Placed::with_capacity(rows.len()), Vec::new());
         for (at, row) in rows.iter().enumerate() {
             match self.table.check(row) {
@@ -103,15 +131,22 @@ impl SetWrite for Target {
                 Err(error) => rejected.push((at, Rejection::new(SkipClass::Invalid, error.message()))),
             }
         }
-        let keys = if careful && self.upsert.is_none() { self.table.unique_keys() } else { &[] };
-        // A row that shares a key with an earlier one waits a round, and then meets it in the table.
-        while !left.is_empty() {
-            for key in keys {
-                self.reject_existing(tx, &mut left, key, &mut rejected).await?;
+        let keys = if careful && self.upsert.is_none() { self.table.unique_keys().to_vec() } else { Vec::new() };
+        let mut suspects = self.take_suspects(tx, &mut left, &keys).await?;
+        while !(left.is_empty() && suspects.is_empty()) {
+            for key in &keys {
+                self.reject_existing(tx, &mut suspects, key, &mut rejected).await?;
             }
-            let now = self.take_distinct(&mut left, keys);
-            tx.write_rows(&self.table, &now, self.upsert.as_deref()).await?;
+            if !suspects.is_empty() {
+                left.append(&mut suspects);
+                left.sort_by_key(|(at, _)| *at);
+            }
+            let now = self.take_distinct(&mut left, &keys);
+            tx.write_rows(&self.table, &now, self.upsert.as_deref()).await.inspect_err(|_| self.has_failed = true)?;
+            // A row that shares a key with an earlier one waits a round, and then meets it in the table.
+            suspects = std::mem::take(&mut left);
         }
+        self.mostly_rejects = 2 * rejected.len() > rows.len();
         Ok(rejected)
     }
 
@@ -131,6 +166,30 @@ impl SetWrite for Target {
 }
 
 impl Target {
+    /// Takes the rows that the table may have. A search costs as much as the insert, so it leaves out the keys that
+    /// have found nothing of late. If that was wrong, the insert fails, and the next try searches all.
+    async fn take_suspects<'a>(
+        &mut self,
+        tx: &mut Tx,
+        left: &mut Placed<'a>,
+        keys: &[Vec<usize>],
+    ) -> Result<Placed<'a>> {
+        // One row alone has no next try.
+        if self.mostly_rejects || left.len() == 1 {
+            return Ok(std::mem::take(left));
+        }
+        let (rows, mut found): (Vec<_>, _) = (left.iter().map(|(_, row)| *row).collect(), vec![false; left.len()]);
+        for (key, searches) in keys.iter().zip(&mut self.searches) {
+            if self.has_failed || *searches > 0 {
+                let existing = tx.existing_rows(&self.table, &rows, key, &[]).await?;
+                *searches = if existing.is_empty() { searches.saturating_sub(1) } else { SEARCHES };
+                existing.into_iter().for_each(|(at, _)| found[at] = true);
+            }
+        }
+        let mut found = found.into_iter();
+        Ok(left.extract_if(.., |_| found.next() == Some(true)).collect())
+    }
+
     /// Moves the rows whose `key` the table has from `left` to `rejected`.
     async fn reject_existing(
         &self,
@@ -139,20 +198,14 @@ impl Target {
         key: &[usize],
         rejected: &mut Vec<(usize, Rejection)>,
     ) -> Result<()> {
-        // Keys alone first: in most chunks few rows exist, and only those need their other values sent.
         let rows: Vec<_> = left.iter().map(|(_, row)| *row).collect();
-        let found: HashSet<_> =
-            tx.existing_rows(&self.table, &rows, key, &[]).await?.into_iter().map(|(at, _)| left[at].0).collect();
-        let existing: Placed<'_> = left.extract_if(.., |(at, _)| found.contains(at)).collect();
-        let rows: Vec<_> = existing.iter().map(|(_, row)| *row).collect();
         let mut verdicts = vec![None; rows.len()];
         for (at, differs) in tx.existing_rows(&self.table, &rows, key, &self.compare).await? {
             verdicts[at] = Some(differs);
         }
-        for ((at, row), verdict) in existing.into_iter().zip(verdicts) {
+        for ((at, row), verdict) in std::mem::take(left).into_iter().zip(verdicts) {
             let Some(differs) = verdict else {
-                // It was deleted between the two looks.
-                left.insert(left.partition_point(|(other, _)| *other < at), (at, row));
+                left.push((at, row));
                 continue;
             };
             let describe =
@@ -173,12 +226,18 @@ impl Target {
 
     /// Takes the rows that share none of `keys` with an earlier row of `left`.
     fn take_distinct<'a>(&self, left: &mut Placed<'a>, keys: &[Vec<usize>]) -> Vec<&'a [Value]> {
-        let mut seen = HashSet::with_capacity(left.len() * keys.len());
+        // Equal hashes of unequal keys only make a row wait.
+        let hashing = RandomState::new();
+        let mut seen: Vec<_> = keys.iter().map(|_| HashSet::with_capacity(left.len())).collect();
         let mut is_first = |row: &'a [Value]| {
-            let values = |key: &Vec<usize>| key.iter().map(|column| self.table.value(row, *column)).collect::<Vec<_>>();
-            let filled =
-                keys.iter().map(values).enumerate().filter(|(_, values)| !values.iter().any(|value| value.is_null()));
-            filled.filter(|key| !seen.insert(key.clone())).count() == 0
+            let mut is_first = true;
+            for (key, seen) in keys.iter().zip(&mut seen) {
+                let values = || key.iter().map(|column| self.table.value(row, *column));
+                let mut hasher = hashing.build_hasher();
+                values().for_each(|value| value.hash(&mut hasher));
+                is_first &= values().any(Value::is_null) || seen.insert(hasher.finish());
+            }
+            is_first
         };
         left.extract_if(.., |(_, row)| is_first(row)).map(|(_, row)| row).collect()
     }

@@ -1,8 +1,11 @@
 //! Rows from one file, or from all that match a pattern.
 
-use async_trait::async_trait;
+use std::path::Path;
 
-use super::{Finished, Reader, Source, blocking};
+use async_trait::async_trait;
+use recoup_files::Share;
+
+use super::{Divisible, Finished, Reader, Source, blocking};
 use crate::{
     Error, Result, TaskContext, Template,
     batch::{Chunk, Column, ColumnType, Columns, FileSpec, Names},
@@ -31,6 +34,25 @@ impl FileSource {
     /// If `file` is not a valid template.
     pub fn new(file: &str, columns: Vec<Column>) -> Result<Self> {
         Ok(Self { file: Template::parse(file)?, spec: FileSpec::new(columns) })
+    }
+
+    async fn open_share(&self, task: &TaskContext, share: Share, position: Option<&str>) -> Result<Box<dyn Reader>> {
+        let (mut spec, position) = (self.spec.clone(), position.map(str::to_owned));
+        spec.columns.iter_mut().for_each(|column| column.sensitive = task.shared.checked.sensitive.has(&column.name));
+        let reader = self.with_files(task, move |base, pattern| {
+            recoup_files::Reader::open_share(&spec, base, pattern, share, position.as_deref())
+        });
+        Ok(Box::new(FileReader { columns: self.spec.names(), reader: Some(reader.await?) }))
+    }
+
+    /// Gives `work`, which blocks, the folder and the pattern.
+    async fn with_files<T: Send + 'static>(
+        &self,
+        task: &TaskContext,
+        work: impl FnOnce(&Path, &str) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (base, pattern) = (task.base().to_owned(), self.file.render_text(task.scope())?);
+        blocking(move || work(&base, &pattern)).await
     }
 }
 
@@ -71,18 +93,37 @@ impl Source for FileSource {
     }
 
     async fn open(&self, task: &TaskContext, position: Option<&str>) -> Result<Box<dyn Reader>> {
-        let (mut spec, base) = (self.spec.clone(), task.base().to_owned());
-        spec.columns.iter_mut().for_each(|column| column.sensitive = task.shared.checked.sensitive.has(&column.name));
-        let pattern = self.file.render_text(task.scope())?;
-        let position = position.map(str::to_owned);
-        let reader = blocking(move || recoup_files::Reader::open(&spec, &base, &pattern, position.as_deref())).await?;
-        Ok(Box::new(FileReader { columns: self.spec.names(), reader: Some(reader) }))
+        self.open_share(task, Share::All, position).await
     }
 
     async fn changed_since(&self, task: &TaskContext, fingerprint: &str) -> Result<Option<String>> {
-        let (base, pattern, fingerprint) =
-            (task.base().to_owned(), self.file.render_text(task.scope())?, fingerprint.to_owned());
-        blocking(move || recoup_files::changed_since(&base, &pattern, &fingerprint)).await
+        let fingerprint = fingerprint.to_owned();
+        self.with_files(task, move |base, pattern| recoup_files::changed_since(base, pattern, &fingerprint)).await
+    }
+
+    fn divisible(&self) -> Option<&dyn Divisible> {
+        Some(self)
+    }
+}
+
+#[async_trait]
+impl Divisible for FileSource {
+    async fn divide(&self, task: &TaskContext, parts: usize, chunk: usize) -> Result<Vec<String>> {
+        let spec = self.spec.clone();
+        let shares = self.with_files(task, move |base, pattern| Share::divide(&spec, base, pattern, parts, chunk));
+        Ok(shares.await?.iter().map(recoup_store::to_json).collect())
+    }
+
+    async fn open_slice(&self, task: &TaskContext, slice: &str, position: Option<&str>) -> Result<Box<dyn Reader>> {
+        self.open_share(task, serde_json::from_str(slice).map_err(Error::failed)?, position).await
+    }
+
+    async fn settings(&self, _: &TaskContext) -> Result<String> {
+        Ok(format!("{:?}", self.spec))
+    }
+
+    async fn fingerprint(&self, task: &TaskContext) -> Result<String> {
+        self.with_files(task, recoup_files::fingerprint).await
     }
 }
 

@@ -11,7 +11,7 @@ pub use rows::Rows;
 pub use sql::SqlSource;
 
 use super::{Chunk, Columns, Names};
-use crate::{Result, TaskContext};
+use crate::{Result, TaskContext, Text};
 
 /// Rows in a fixed order, which can be read again from any committed position.
 #[async_trait]
@@ -55,6 +55,36 @@ pub trait Source: Send + Sync + 'static {
     /// Names what has changed since a reading gave this [`Finished::fingerprint`], if anything has.
     async fn changed_since(&self, _task: &TaskContext, _fingerprint: &str) -> Result<Option<String>> {
         Ok(None)
+    }
+
+    /// Itself, if it can be read in partitions.
+    fn divisible(&self) -> Option<&dyn Divisible> {
+        None
+    }
+}
+
+/// A [`Source`] whose rows can be divided among partitions.
+#[async_trait]
+pub trait Divisible: Send + Sync {
+    /// At most `parts` slices that between them have every row once, each as any text. They are stored for good.
+    async fn divide(&self, task: &TaskContext, parts: usize, chunk: usize) -> Result<Vec<String>>;
+
+    /// As [`Source::open`], for the rows of one slice.
+    async fn open_slice(&self, task: &TaskContext, slice: &str, position: Option<&str>) -> Result<Box<dyn Reader>>;
+
+    /// What, beyond [`Source::meaning`], must be the same on each node that reads a slice, as any text.
+    async fn settings(&self, _task: &TaskContext) -> Result<String> {
+        Ok(String::new())
+    }
+
+    /// The [`Finished::fingerprint`] that reading all of it would give now.
+    async fn fingerprint(&self, _task: &TaskContext) -> Result<String> {
+        Ok(String::new())
+    }
+
+    /// Columns that together differ on every row, if it knows any.
+    fn unique_key(&self) -> &[Text] {
+        &[]
     }
 }
 

@@ -3,10 +3,10 @@
 use std::collections::VecDeque;
 
 use async_trait::async_trait;
-use recoup_store::{Cursor, to_json};
+use recoup_store::{Cursor, Database, Statement, to_json};
 use serde::{Deserialize, Serialize};
 
-use super::{Reader, Source};
+use super::{Divisible, Reader, Source};
 use crate::{
     Error, Result, Sql, TaskContext, Text, Value,
     batch::{Chunk, Columns, Names, Record},
@@ -28,6 +28,13 @@ struct Position {
     key: Option<Vec<Value>>,
 }
 
+/// A range of keys. The first and the last are open, so that no key lies outside all.
+#[derive(Default, Serialize, Deserialize)]
+struct Slice {
+    after: Position,
+    through: Option<Vec<Value>>,
+}
+
 struct SqlReader {
     cursor: Cursor,
     ahead: VecDeque<Vec<Value>>,
@@ -42,6 +49,12 @@ impl SqlSource {
     /// As [`Sql::parse`].
     pub fn new(query: &str, key: &[&str]) -> Result<Self> {
         Ok(Self { sql: Sql::parse(query)?, key: key.iter().map(|column| (*column).into()).collect() })
+    }
+
+    async fn query<'a>(&'a self, task: &'a TaskContext) -> Result<(&'a Database, &'a Statement, Vec<Value>)> {
+        let database = task.shared.database(self.sql.database.as_deref()).await?;
+        let query = self.sql.statements(database.syntax())?.first().ok_or_else(|| Error::usage("there is no query"))?;
+        Ok((database, query, self.sql.arguments(query, Values::new(&task.vars))?))
     }
 }
 
@@ -65,13 +78,41 @@ impl Source for SqlSource {
     }
 
     async fn open(&self, task: &TaskContext, position: Option<&str>) -> Result<Box<dyn Reader>> {
-        let position: Position =
-            position.map_or(Ok(Position::default()), serde_json::from_str).map_err(Error::failed)?;
-        let database = task.shared.database(self.sql.database.as_deref()).await?;
-        let query = self.sql.statements(database.syntax())?.first().ok_or_else(|| Error::usage("there is no query"))?;
-        let arguments = self.sql.arguments(query, Values::new(&task.vars))?;
-        let cursor = Cursor::open(database, query, arguments, &self.key, position.key).await?;
-        Ok(Box::new(SqlReader { cursor, ahead: VecDeque::new(), ended: false, rows: position.rows }))
+        self.open_slice(task, &to_json(&Slice::default()), position).await
+    }
+
+    fn divisible(&self) -> Option<&dyn Divisible> {
+        Some(self)
+    }
+}
+
+#[async_trait]
+impl Divisible for SqlSource {
+    async fn divide(&self, task: &TaskContext, parts: usize, _chunk: usize) -> Result<Vec<String>> {
+        let (database, query, arguments) = self.query(task).await?;
+        let (mut slices, mut after) = (Vec::new(), Position::default());
+        for (rows, key) in Cursor::bounds(database, query, arguments, &self.key, parts).await? {
+            slices.push(to_json(&Slice { after, through: Some(key.clone()) }));
+            after = Position { rows, key: Some(key) };
+        }
+        slices.push(to_json(&Slice { after, through: None }));
+        Ok(slices)
+    }
+
+    async fn open_slice(&self, task: &TaskContext, slice: &str, position: Option<&str>) -> Result<Box<dyn Reader>> {
+        let Slice { after, through } = serde_json::from_str(slice).map_err(Error::failed)?;
+        let Position { rows, key } = position.map_or(Ok(after), serde_json::from_str).map_err(Error::failed)?;
+        let (database, query, arguments) = self.query(task).await?;
+        let cursor = Cursor::open_range(database, query, arguments, &self.key, (key, through)).await?;
+        Ok(Box::new(SqlReader { cursor, ahead: VecDeque::new(), ended: false, rows }))
+    }
+
+    async fn settings(&self, task: &TaskContext) -> Result<String> {
+        task.shared.whereabouts(self.sql.database.as_deref()).await
+    }
+
+    fn unique_key(&self) -> &[Text] {
+        &self.key
     }
 }
 
