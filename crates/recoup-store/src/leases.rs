@@ -66,13 +66,14 @@ impl Node {
 
     async fn take_over(&self, tx: &mut Tx, name: &str, is_dead: &impl Fn(u32) -> bool) -> Result<Option<Record>> {
         let lock = format!("select id from recoup_lease where name = $1 {}", tx.dialect().skip_locked);
-        let Some(lease) = tx.query_first(&lock, &args![name]).await? else { return Ok(None) };
+        let lease = tx.query_first(&lock, &args![name]).await?;
         let is_kept = |Holding { node, process: (host, pid), is_live, .. }: &Holding| {
             *node != self.id() && (*is_live || !self.can_judge_silence()) && !(host == self.host() && is_dead(*pid))
         };
         if tx.holdings(&[name]).await?.iter().any(is_kept) {
             return Ok(None);
         }
+        let Some(lease) = lease else { return self.evict_silent(tx).await.map(|()| None) };
         let take = "update recoup_lease set node = $2, epoch = epoch + 1, turn = 0 where id = $1 returning id, epoch";
         tx.query_first(take, &args![lease.int::<i64>(0)?, self.id()]).await
     }

@@ -20,6 +20,8 @@ use crate::{
 const KEEP_DEAD_MICROS: i64 = 7 * 86_400 * 1_000_000;
 /// A connection whose server has vanished gives no error, so a heartbeat leaves it after this long.
 const TO_ANSWER: Duration = Duration::from_secs(15);
+/// An advisory lock's key has 31 bits for the node.
+const MARKS: i64 = 1 << 31;
 
 /// One process's membership of the store.
 #[derive(Clone)]
@@ -143,6 +145,7 @@ impl Node {
                 format!("delete from recoup_commit where node = {} and step >= {first} and step < {oldest}", self.id());
             let (mut tx, _) = database.begin(&forget).await?;
             tx.renew(self).await?;
+            self.evict_silent(&mut tx).await?;
             tx.commit().await
         };
         let patience = if let Pool::Sqlite(_) = database.pool { Duration::MAX } else { TO_ANSWER };
@@ -180,6 +183,27 @@ impl Node {
         let change = change(tx.dialect().now);
         tx.script(&format!("{change} where id = {id}; delete from recoup_commit where node = {id}")).await?;
         tx.commit().await
+    }
+
+    /// A call by which a PostgreSQL transaction shows, until it ends, that it is this node's.
+    pub(crate) fn mark(&self) -> String {
+        format!("pg_advisory_xact_lock_shared('recoup_node'::regclass::oid::int, {})", self.id() % MARKS)
+    }
+
+    /// Ends the transactions that wait for a silent node. PostgreSQL's idle timeout misses those within a `COPY`.
+    pub(crate) async fn evict_silent(&self, tx: &mut Tx) -> Result<()> {
+        if !matches!(self.database().pool, Pool::Postgres(_)) || !self.can_judge_silence() {
+            return Ok(());
+        }
+        let sql = format!(
+            "select pg_terminate_backend(a.pid) from pg_locks l join pg_stat_activity a on a.pid = l.pid
+            where l.locktype = 'advisory' and l.classid = 'recoup_node'::regclass and l.objsubid = 2
+                and a.datname = current_database() and a.usename = current_user and a.wait_event_type = 'Client'
+                and exists (select 1 from recoup_node n where n.id % {MARKS} = l.objid::bigint and n.id <> {} and {} = 0)",
+            self.id(),
+            tx.is_live()
+        );
+        tx.script(&sql).await.map(drop)
     }
 
     pub(crate) fn host(&self) -> &str {

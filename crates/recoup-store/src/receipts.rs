@@ -36,6 +36,12 @@ impl Database {
         transact!(self.repeatable(), |tx| {
             tx.prepare_receipts().await?;
             let args = args![id.run, id.task, generation];
+            if let Connection::Postgres(_) = tx.connection {
+                // An earlier reader that froze within a `COPY` would keep the receipt locked past any timeout.
+                let evict = "select pg_terminate_backend(pid) from pg_stat_activity where usename = current_user
+                    and backend_xid = (select xmax from recoup_receipt where run_id = $1 and task = $2)";
+                tx.execute(evict, &args[..2]).await?;
+            }
             let reset = "update recoup_receipt set generation = $3, chunks = 0, progress = null, records = null
                 where run_id = $1 and task = $2 and generation < $3";
             tx.execute(reset, &args).await?;

@@ -78,7 +78,7 @@ impl Step<'_> {
             self.ticket = self.node.filter(|_| on_postgres).map(Node::ticket);
             let mut first = String::new();
             if let Some(Ticket { node, step }) = &self.ticket {
-                first = format!("insert into recoup_commit values ({}, {step});", node.id());
+                first = format!("insert into recoup_commit select {}, {step} from {};", node.id(), node.mark());
             }
             if let Some(Lease { id, epoch, .. }) = self.lease {
                 let lock = if on_postgres { "for key share" } else { "" };

@@ -97,8 +97,6 @@ fn kills_repeat_and_miss_no_row_of_a_query_on_mariadb() {
 /// `run` and two servers with one worker each, each in the middle of writing to the locked ledger.
 fn three_nodes(world: &World, books: Option<&World>, lease: &str) -> (Locks, Running, [Running; 2]) {
     define(world, books, FILE, &format!("workers: 1\nlease: {lease}"));
-    // PostgreSQL ends an idle transaction, but never a COPY whose client is frozen.
-    world.configure("table: ledger", "sql: 'insert into ledger values (:id, :name)'");
     let locks = Locks::take(books.unwrap_or(world), "lock table ledger in share mode");
     let waiting = |count| {
         let blocked = "select count(*) from pg_stat_activity

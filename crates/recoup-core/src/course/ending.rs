@@ -73,7 +73,11 @@ impl Course {
         task.outputs.extend(outputs);
         match verdict {
             Verdict::Failed(failure, error) => self.fail(job, failure, &error, now),
-            Verdict::Lost => self.lose(job, now),
+            Verdict::Lost => {
+                // A process that lives to stop in good order is in no crash loop.
+                task.crashes = 0;
+                self.lose(job, now);
+            }
             Verdict::Skipped if self.program.jobs[job].follows.is_none() => self.set(job, TaskState::Skipped, now),
             Verdict::Success | Verdict::Skipped => self.succeed(job, now),
             Verdict::Released => {
