@@ -71,6 +71,8 @@ pub(crate) enum Feature {
     PerNode,
     /// Finished work is pruned within seconds.
     Retention,
+    /// Each batch is divided among the nodes.
+    Partitions,
 }
 
 impl Options {

@@ -23,6 +23,7 @@ pub(super) fn write(options: &Options, folder: &Path, broker: Option<&Broker>) -
         .replace("<lease>", &format!("{}ms", options.lease_ms))
         .replace("<concurrency>", &concurrency)
         .replace("<retention>", if options.uses(Feature::Retention) { "3s" } else { "forever" })
+        .replace("<partitions>", if options.uses(Feature::Partitions) { "3" } else { "1" })
         .replace("<stream>", &stream);
     fs::write(folder.join(TRUE_CLOCK), text.replace("<outbox>", OUTBOX))?;
     // librdkafka sleeps by a call that libfaketime does not shift, so there a skewed node leaves the outbox to others.

@@ -67,7 +67,8 @@ pipelines:
               amount: { type: minor_units, scale: 2 }
           set: { job: "{{ params.job }}" }
           write: { table: invoices }
-          chunk: 100
+          chunk: 50
+          partitions: <partitions>
           skip: { duplicate: unlimited, invalid: unlimited }
           totals: [amount]
           expect: { count: "{{ params.rows }}", totals: { amount: "{{ params.total }}" } }
@@ -77,7 +78,8 @@ pipelines:
         batch:
           read: { sql: "select job, id, amount from invoices where job = :job", key: [id] }
           write: { table: postings }
-          chunk: 100
+          chunk: 50
+          partitions: <partitions>
           totals: [amount]
 
       pay:
@@ -86,7 +88,8 @@ pipelines:
           read:
             sql: select payee, sum(amount) as amount from invoices where job = :job group by payee
             key: [payee]
-          chunk: 100
+          chunk: 50
+          partitions: <partitions>
           totals: [amount]
           send:
             to: bank
