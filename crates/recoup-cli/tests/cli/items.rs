@@ -34,7 +34,9 @@ fn a_doubtful_payment_is_never_retried_on_a_guess(world: World) {
     assert_eq!(world.transfer_requests(), 3, "a command sends nothing");
     world.exits(0, retried.suggestions()[0]).prints("delivered 2 3,725 37.25 resolved 1 130,000");
     assert_eq!((world.paid(), world.payouts()), (owed(), owed()));
-    let last = &world.json(0, "audit")[0];
+    let audit = world.json(0, "audit");
+    let (resumed, last) = (&audit[0], &audit[1]);
+    assert_eq!(resumed["command"], "resume");
     assert_eq!(
         [&last["operator"], &last["command"], &last["why"]],
         ["tester", "items retry --confirm-not-applied", "not on the statement"]

@@ -475,3 +475,16 @@ fn clearing_a_skipped_task_or_an_early_teardown_leaves_no_work_without_its_setup
         assert_eq!(run.play(&[]), "up report down");
     });
 }
+
+#[test]
+fn stops_in_good_order_are_no_crash_loop() {
+    Play::both(program("a $down<a"), |mut run| {
+        run.crashes = false;
+        assert_eq!(run.start(), Some(0));
+        run.course.end(0, Verdict::Success, Map::new(), run.now);
+        for _ in 0..30 {
+            assert_eq!(run.start(), Some(1));
+            run.course.end(1, Verdict::Lost, Map::new(), run.now);
+        }
+    });
+}
