@@ -16,7 +16,7 @@ const KEYS: u32 = 200;
 /// A key's first part is its topic.
 const WRITE: &str = "with new as (insert into orders select * from unnest($1::bigint[], $2::text[]) returning *)
     insert into recoup_outbox (topic, partition_key, payload)
-    select split_part(key, '/', 1), key, number::text from new order by number";
+    select split_part(key, '/', 1), key, number::text from new order by new.number";
 
 /// Ends once it is calm. The table `orders` says what was committed, even where a crash hid that from us.
 pub(crate) async fn write(world: Arc<World>) -> Result {
