@@ -79,7 +79,7 @@ const READS: &[(&str, Operation)] = operations![tx:
     tx.due_items("bank", TEN, NOW),
     tx.first_in_line("bank", Place { due: NOW, id: 7 }, Some(0)),
     tx.has_moving_items("bank"),
-    tx.busy_seats("bank", 10),
+    tx.busy_seats("bank", Place::FRONT, 10),
     tx.has_critical_items("bank"),
     tx.busy_destinations(),
     tx.active_runs(),

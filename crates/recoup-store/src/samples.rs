@@ -52,7 +52,7 @@ impl Tx {
         let level = |all: &str, open: &str, total: &str, id: &str| {
             format!(
                 "{total} + (select count(*) from {all} where id > {id}), (select count(*) from {open}),
-                coalesce((select max(id) from {all} where id > {id}), {id})"
+                coalesce((select id from {all} where id > {id} order by id desc limit 1), {id})"
             )
         };
         let items = level("recoup_item", "recoup_open_item", "$2", "$3");

@@ -73,7 +73,9 @@ impl Tx {
 
     /// The row of the outbox's newest open event, or 0.
     pub async fn newest_open_event(&mut self) -> Result<i64> {
-        self.query_one("select coalesce(max(id), 0) from recoup_outbox_open", &[]).await?.int(0)
+        self.query_one("select coalesce((select id from recoup_outbox_open order by id desc limit 1), 0)", &[])
+            .await?
+            .int(0)
     }
 
     /// What a feed's events for `destination` must not overtake. None of its own is stored after the row `last`.
@@ -84,7 +86,8 @@ impl Tx {
         let sql = format!(
             "{} select count(*), count(case when substr(partition_key, 1, length($1)) = $1 then 1 end),
                 (select count(*) from recoup_destination where name = $2 and paused = 1),
-                (select min(id) from recoup_outbox_open), (select id from recoup_outbox_open where {} order by id limit 1)
+                (select id from recoup_outbox_open order by id limit 1),
+                (select id from recoup_outbox_open where {} order by id limit 1)
             from (select partition_key from recoup_outbox_open where {WAITING} order by partition_key, id limit {CROWD}) w",
             ours.with_ready(),
             ours.ready(None),

@@ -38,7 +38,7 @@ impl Tx {
         let (Some(floor), table) = (self.floor(queue), queue.table()) else { return Ok(None) };
         // A writer has this lock before it draws an id, and until its commit shows.
         let sql = format!(
-            "select {floor}, coalesce((select max(id) from {table}_event), 0),
+            "select {floor}, coalesce((select id from {table}_event order by id desc limit 1), 0),
                 (select string_agg(case when pid is null then '{PREPARED}' else virtualtransaction end, ' ') from pg_locks
                 where relation = '{table}_event'::regclass and mode = 'RowExclusiveLock'
                     and database = (select oid from pg_database where datname = current_database()))"

@@ -67,7 +67,8 @@ impl Ours {
                 "select case when is_short then low else (select low from hopped) end as low,
                     case when is_short then high else (select high from hopped) end as high
                 from (select *, high - low < {SHORT_QUEUE} as is_short from
-                    (select {floor} as low, (select coalesce(max(id), 0) from {}_event) as high offset 0) ends) queue",
+                    (select {floor} as low, coalesce((select id from {}_event order by id desc limit 1), 0) as high
+                    offset 0) ends) queue",
                 self.table
             ),
         };

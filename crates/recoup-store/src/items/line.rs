@@ -4,10 +4,7 @@ use jiff::Timestamp;
 use recoup_core::Result;
 
 use super::{ITEM_COLUMN_COUNT, Item, item_columns, read_item};
-use crate::{
-    Tx,
-    driver::{Record, args},
-};
+use crate::{Tx, driver::args};
 
 /// A place in the line. Reads start from one, since PostgreSQL keeps the entries of closed items at the front for as
 /// long as any older transaction is open.
@@ -47,7 +44,8 @@ impl Tx {
         from: Place,
         own: Option<u32>,
     ) -> Result<(Option<Place>, bool)> {
-        let sql = "select head.due_at, head.id, (select min(id) from recoup_submit where destination = $1)
+        let sql =
+            "select head.due_at, head.id, (select id from recoup_submit where destination = $1 order by id limit 1)
             from (select 1) one left join (select due_at, id from recoup_open_item
                 where destination = $1 and (due_at, id) >= ($2, $3) and coalesce(seat <> $4, true)
                 order by due_at, id limit 1) head on true";
@@ -86,11 +84,12 @@ impl Tx {
         Ok((rows.iter().map(read_item).collect::<Result<_>>()?, restored_at))
     }
 
-    /// The seats that have claimed any of the first `among` items in line.
-    pub async fn busy_seats(&mut self, destination: &str, among: usize) -> Result<Vec<u32>> {
+    /// The seats that have claimed any of the first `among` items from a place on.
+    pub async fn busy_seats(&mut self, destination: &str, from: Place, among: usize) -> Result<Vec<u32>> {
         let sql = "select distinct seat from (select seat from recoup_open_item
-            where destination = $1 and due_at is not null order by due_at, id limit $2) front where seat is not null";
-        self.query(sql, &args![destination, among]).await?.iter().map(|row: &Record| row.int(0)).collect()
+            where destination = $1 and (due_at, id) >= ($3, $4) order by due_at, id limit $2) front
+            where seat is not null";
+        self.query(sql, &args![destination, among, from.due, from.id]).await?.iter().map(|row| row.int(0)).collect()
     }
 
     /// The items that a seat has claimed, and recorded no outcome for. It reads the whole line.

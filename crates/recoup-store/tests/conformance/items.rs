@@ -140,7 +140,10 @@ async fn claims_compare_and_swap(store: Store) -> Result<()> {
     }
     assert!(tx.save_items_with(&[], (&[&stale], 1), &[], &[]).await?.is_empty());
     assert_eq!((&*keys(&tx.begun_items("bank", 2).await?), get(tx, "a").await?.delivery.due), ("a", None));
-    assert_eq!((tx.begun_items("bank", 1).await?, tx.busy_seats("bank", 1).await?), (Vec::new(), vec![2]));
+    assert_eq!(
+        (tx.begun_items("bank", 1).await?, tx.busy_seats("bank", Place::FRONT, 1).await?),
+        (Vec::new(), vec![2])
+    );
     let place = |due, id| Place { due: time(due), id };
     for (from, own, found) in [
         (Place::FRONT, None, Some(place(0, 1))),

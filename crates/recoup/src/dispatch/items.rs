@@ -36,6 +36,8 @@ pub(super) struct Items {
     has_submissions: bool,
     poll: Duration,
     front: Seldom,
+    /// Where the line began at the last look from the front. Other seats' claims lie behind that.
+    head: Place,
     other_seats: Seldom,
 }
 
@@ -62,6 +64,7 @@ impl Items {
             has_submissions: false,
             poll: poll_for(shared, &outlet.name),
             front: Seldom::default(),
+            head: Place::FRONT,
             other_seats: Seldom::default(),
         }
     }
@@ -145,8 +148,8 @@ impl Work for Items {
         if !self.other_seats.is_due(BUSY_PAUSE) {
             return Ok(Vec::new());
         }
-        let (shared, Outlet { name, limits, .. }) = (&self.shared, &*self.outlet);
-        let seats = async { read!(shared, |tx| tx.busy_seats(name, limits.concurrency + 1).await) };
+        let (shared, Outlet { name, limits, .. }, head) = (&self.shared, &*self.outlet, self.head);
+        let seats = async { read!(shared, |tx| tx.busy_seats(name, head, limits.concurrency + 1).await) };
         Ok(self.other_seats.look(seats).await?.into_iter().filter(|seat| *seat != self.candidates.seat).collect())
     }
 
@@ -154,11 +157,15 @@ impl Work for Items {
         let (shared, name, own) = (&self.shared, &self.outlet.name, owner.then_some(self.candidates.seat));
         let recent = Place { due: shared.clock.now().checked_sub(LOOK_BACK).unwrap_or(Timestamp::MIN), id: 0 };
         let first_from = |from| async move { read!(shared, |tx| tx.first_in_line(name, from, own).await) };
-        let (first, submitted) = match self.front.is_due(Duration::ZERO) {
+        let from_front = self.front.is_due(Duration::ZERO);
+        let (first, submitted) = match from_front {
             true => self.front.look(first_from(Place::FRONT)).await?,
             false => first_from(self.candidates.floor.min(recent)).await?,
         };
         self.candidates.floor = first.map_or(recent, |first| first.min(recent));
+        if from_front {
+            self.head = self.candidates.floor;
+        }
         let due = first.map(|first| first.due);
         self.has_submissions = submitted;
         if submitted {
